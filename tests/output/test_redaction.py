@@ -1,0 +1,86 @@
+"""What counts as a secret, and what does not."""
+
+import pytest
+
+from preflight.redaction import find_secrets, redact
+
+# Each text has § where the secret stands.
+TEXTS = r"""
+HF_TOKEN=§ torchrun train.py
++ export WANDB_API_KEY=§; python train.py
+docker run -eHF_TOKEN=§ -e PGPASSWORD=§ --env=AWS_SECRET_ACCESS_KEY=§ image
+srun --export=ALL,HF_TOKEN_2=§,NCCL_DEBUG=INFO python
+train.py --hf_token § --lr 0.1 --api-key=§ --password '§' --wandb_key "§"
+train.py model.hub_token=§ +logger.apiKey=§
+bash -c "HF_TOKEN=§ torchrun train.py --token §"
+Namespace(lr=0.1, hf_token='§', max_tokens=512)
+Arguments(hub_token=§, seed=1)
+Command '['python', 'train.py', '--hf_token', '§', '--lr', '1']' returned non-zero exit status 1.
+["--hf_token","§","DB_PASS=§","A=b"]
+{"accessToken": "§", "client_secret":"§"}
+{"log":"{\"password\": \"§\"}\n"}
+os.environ["HF_TOKEN"] = "§"
+  hf_token ........................ §
+password: §
+pip install git+https://me:§@example.org/a.git https://§@example.org/b
+redis://:§@cache:6379/0
+https_proxy=me:§@proxy:3128
+https://example.org/a?X-Amz-Signature=§&part=1&sig=§
+curl -H "Authorization: Bearer §" -H 'X-Api-Key: §' -u me:§ example.org
+{'Authorization': 'Basic §'}
+docker login -u me -p § example.org
+""".strip().split("\n")
+HARMLESS = r"""
+train.py --max_tokens 512 --tokenizer gpt2 --eos_token </s> --pad-token PAD --moe-token-dispatcher-type alltoall
+TOKENIZERS_PARALLELISM=false NCCL_IB_PKEY=0x8001 PWD=/home/me SSH_AUTH_SOCK=/tmp/agent HF_TOKEN_PATH=/run/token
+HF_TOKEN=$HF_TOKEN WANDB_API_KEY="${KEY}" HF_TOKEN= python --token "$(cat token)"
+docker run -e HF_TOKEN -u 1000:1000 -p 80:80 ubuntu:22.04@sha256:0123 docker://ubuntu:22.04@sha256:0123
+train.py --use_auth_token --sort_key length --token --verbose use_auth_token=True token=None
+ssh://git@example.org/a.git http://example.org:8080/a@b me@example.org:path memcpy@GLIBC_2.14
+KeyError: 'lr'; signal: SIGKILL; 35.2 ms/token: 35.2; forward pass: 1234; key: 12345
+Invalid token: it has expired
+""".strip().split("\n")
+
+
+@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize("secret", ["hunter2", "Zq9-x_7.Tt+w=="])
+def test_a_secret_is_hidden_and_the_rest_kept(text, secret):
+    hidden = text.replace("§", "***")
+    assert redact(text.replace("§", secret)) == hidden
+    assert redact(hidden) == hidden
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_what_only_looks_like_one_stays(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        ("--password 'two words' x", "--password '***' x"),
+        ("-e 'PASSWORD=two words' x", "-e 'PASSWORD=***' x"),
+        ("PASSWORD='it'\"'\"'s' x", "PASSWORD='***' x"),
+        ('{"password": "a\\"b", "c": 1}', '{"password": "***", "c": 1}'),
+        ("s3://id:a/b@c@bucket/x", "s3://id:***@bucket/x"),
+        ("token='cut off", "token='***"),
+        *((f"as {start}{'aB3' * 12}.", "as ***.") for start in ("hf_", "ghp_", "glpat-", "sk-", "nvapi-")),
+    ],
+)
+def test_awkward_values_and_known_shapes(text, hidden):
+    assert redact(text) == hidden
+
+
+@pytest.mark.parametrize(
+    ("words", "secrets"),
+    [
+        (["-e", "HF_TOKEN=a b,C=d", "image", "--api-key", "it's", "x"], [("a b,C=d", "HF_TOKEN"), ("it's", "api-key")]),
+        (["bash", "-lc", "HF_TOKEN=abc python t.py --token 'd e'"], [("abc", "HF_TOKEN"), ("d e", "token")]),
+        (["HF_TOKEN=abc python t.py"], [("abc", "HF_TOKEN")]),
+        (["", "--env=DB_PASS=a b", "", "URL=https://me:pw@host"], [("a b", "DB_PASS"), ("pw", "")]),
+        (["-e", "HF_TOKEN", "image", "--token", "--max_tokens", "512", "HF_TOKEN=", "x", "--token"], []),
+        ([], []),
+    ],
+)
+def test_secrets_among_words(words, secrets):
+    assert [(words[each.word][each.start : each.end], each.name) for each in find_secrets(words)] == secrets
