@@ -45,11 +45,9 @@ def judge(
             blames = (finding.blame or check.blame).split("|")
             nodes = (machine.hostname,) if machine and finding.status in ("fail", "warn") else ()
             blame = blames[0] if runtime.contained else blames[-1]
-            results.append(
-                Result(
-                    check.id, finding.status, blame, nodes if finding.nodes is None else finding.nodes, *finding[1:5]
-                )
-            )
+            nodes = nodes if finding.nodes is None else finding.nodes
+            result = Result(check.id, finding.status, blame, nodes, *finding[1:5])
+            results.append(result._replace(caused_by=findings.cause_of(check.id), softened=finding.softened))
 
     report = Report(heading(resolver, runtime), runtime, plan(resolver), worst_first(results))
     if host:
@@ -96,6 +94,9 @@ class _Findings:
         if id not in self._found:
             self._found[id] = self._run(self._checks[id])
         return self._found[id]
+
+    def cause_of(self, id: str) -> str | None:
+        return self._causes.get(id) if self.of(id).status == "skip" else None
 
     def _run(self, check: Check) -> Finding:
         earlier = {id: self.of(id) for id in check.after if id in self._checks}

@@ -41,6 +41,10 @@ class Result(NamedTuple):
     expected: str = ""
     fixes: tuple[Fix, ...] = ()
     subject: Subject | None = None
+    # for a skipped check, the one whose failure kept it from running
+    caused_by: str | None = None
+    # a `fail` that was lowered to `warn` because it is not certain
+    softened: bool = False
 
     @property
     def is_problem(self) -> bool:

@@ -23,7 +23,7 @@ LAYERS = {
     "cluster": 7,
     "containers": 7,
     "explain": 7,
-    "slurm": 7,
+    "health": 7,
     "cli": 8,
     "__main__": 9,
 }

@@ -15,12 +15,13 @@ from preflight.cli.session import DEFAULT_HOST, Session
 from preflight.errors import InputError
 from preflight.facts.job import Job
 from preflight.facts.snapshot import Snapshot
+from preflight.health import draining, memory
+from preflight.health.slurm import scope
+from preflight.health.slurm.controller import Controller
+from preflight.health.state import Store
 from preflight.launch import NODE_FAULT, tell
 from preflight.runner.catalog import all_checks
 from preflight.runner.results import Report
-from preflight.slurm import draining, memory, scope
-from preflight.slurm.controller import Controller
-from preflight.slurm.state import Store
 from preflight.storage import dump_snapshot, write_atomically
 from preflight.text import printable
 

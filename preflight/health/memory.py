@@ -9,9 +9,9 @@ from preflight.facts.gpu import KernelLog
 from preflight.facts.site import Counters, HardwareLog, History, Sample
 from preflight.facts.snapshot import Snapshot
 from preflight.fixes import Advice
+from preflight.health.state import State
 from preflight.predict import inventory
 from preflight.runner.results import Report, worst_first
-from preflight.slurm.state import State
 
 # These tell of something that happened, and would pass again by themselves once it is old.
 EVENTS = ("gpu.xid", "rdma.flaps", "rdma.errors", "node.kernel_log")

@@ -9,9 +9,9 @@ import pytest
 
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import Counters, History
+from preflight.health import draining, memory
+from preflight.health.state import State, Store
 from preflight.runner.judge import judge
-from preflight.slurm import draining, memory
-from preflight.slurm.state import State, Store
 from tests.kit import REPOSITORY, node, results, tree
 from tests.standins import h100
 
@@ -120,7 +120,7 @@ def test_occupancy_drains_only_if_opted_in_and_only_on_this_jobs_gpus(n1):
         ("[expect]\ngpus = 8", ["--report-only"], {}, "would drain: preflight: gpu.ecc"),
         ("[expect\ngpus = 8", [], {}, "not TOML"),
         ('[expect]\ngpus = "8"', [], {}, "should be a whole number"),
-        ("", [], {"sabotage": "import preflight.slurm.memory as m; m.recalled = None"}, "internal error"),
+        ("", [], {"sabotage": "import preflight.health.memory as m; m.recalled = None"}, "internal error"),
         ("", ["--deadline", "1", "--timeout", "30"], {"nvml_init": "hang"}, "gave up"),
     ],
 )

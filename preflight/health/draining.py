@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
+from preflight.health.slurm.controller import Controller, NodeState
+from preflight.health.state import Drain
 from preflight.runner.results import Report, Result
-from preflight.slurm.controller import Controller, NodeState
-from preflight.slurm.state import Drain
 from preflight.text import printable
 
 # Hardware alone: nothing that a user or one file server could cause on every node at once.
@@ -66,7 +66,7 @@ def count_pass(controller: Controller, report: Report, drain: Drain, log: Callab
     in_order = {
         each.id
         for each in report.results
-        if each.status == "pass" or (each.status == "skip" and is_withdrawn and not each.summary.endswith("first"))
+        if each.status == "pass" or (each.status == "skip" and is_withdrawn and not each.caused_by)
     }
     is_clean = in_order >= set(drain.checks)
     drain = drain._replace(passes=drain.passes + 1 if is_clean else 0)
