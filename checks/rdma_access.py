@@ -60,22 +60,23 @@ def devices(multi_node: Job, fabric: Fabric, rdma: Rdma | None, same_host: Fact[
     )
     if hidden:
         observed = f"the host has {listed(hidden)} active; the container lists no RDMA device"
-        return fail(NO_DEVICE, observed, "the host's devices", fixes=[_PASS_DEVICES, _TCP_IS_MEANT])
+        efa = sum(device.driver == "efa" for device in outside.devices) if outside else 0
+        return fail(NO_DEVICE, observed, "the host's devices", fixes=[_PASS_DEVICES._replace(efa=efa), _TCP_IS_MEANT])
     if not wanted:
         return skip("no RDMA port is active and selected" if rdma else "no RDMA device")
     doubt = _doubt_about(lost, wanted, fabric)
     if doubt is None:
         return ok(f"{_ports(hca for hca in wanted if hca not in lost)} can be opened")
-    stage = lost[0].lost
+    stage, passing = lost[0].lost, _PASS_DEVICES._replace(efa=len(fabric.efa))
     fixes: dict[str, list[Fix]] = {
-        "no module": [_PASS_DEVICES, Advice("On the host, as root: modprobe ib_uverbs")],
-        "denied": [_PASS_DEVICES, Advice("On the host, as root: chmod a+rw /dev/infiniband/uverbs*")],
+        "no module": [passing, Advice("On the host, as root: modprobe ib_uverbs")],
+        "denied": [passing, Advice("On the host, as root: chmod a+rw /dev/infiniband/uverbs*")],
     }
     return fail(
         NO_DEVICE,
         f"{_ports(lost)}: {_STAGE_WORDS[stage]}",
         f"{lost[0].device.node or '/dev/infiniband/uverbs*'}, open for reading and writing",
-        fixes=[*fixes.get(stage, [_PASS_DEVICES]), _TCP_IS_MEANT],
+        fixes=[*fixes.get(stage, [passing]), _TCP_IS_MEANT],
         blame=None if stage == "missing" else CONTAINER_OR_NODE,
     ).unless(doubt)
 

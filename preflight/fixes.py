@@ -12,6 +12,8 @@ class RaiseShm(NamedTuple):
 
 class PassDevice(NamedTuple):
     path: str
+    # how many of them are EFA devices, which a pod asks for by number
+    efa: int = 0
 
 
 class PassGpus(NamedTuple):

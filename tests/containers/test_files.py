@@ -9,7 +9,7 @@ from preflight.containers.documents import LARGEST_FILE
 from preflight.facts.node import Environment
 from preflight.text import GIB
 from tests.containers.kit import HOST, POOL, problems
-from tests.kit import NO_GPUS, REPOSITORY, shared
+from tests.kit import NO_GPUS, REPOSITORY, hca, hcas, shared
 
 POOLED = HOST._replace(hugepages=POOL)
 POD = """\
@@ -356,3 +356,10 @@ def test_services_that_are_each_others_nodes_keep_their_network(container):
 def test_capabilities_are_mended_in_the_request_that_names_them(container):
     report = container.file(COMPOSE.replace("gpus: all", "gpus: [{capabilities: [gpu, utility]}]"))
     assert report.result("cuda.library")["fixes"][0].startswith("Add `compute` to the `capabilities`")
+
+
+def test_a_pod_on_an_efa_host_is_told_to_ask_for_all_of_its_devices(container):
+    devices = (hca(f"rdmap{n}s0")._replace(driver="efa", node=f"/dev/infiniband/uverbs{n}") for n in range(4))
+    fix = container.file(POD, host=HOST._replace(**hcas(*devices))).result("rdma.devices")["fixes"][0]
+    assert yaml.safe_load(fix)["containers"][0]["resources"] == {"limits": {"vpc.amazonaws.com/efa": 4}}
+    assert "rdma/hca_shared_devices_a" in container.file(POD).result("rdma.devices")["fixes"][0]

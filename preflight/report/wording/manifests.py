@@ -73,6 +73,8 @@ def _huge_page_limit(fix: fixes.AllowHugePages) -> str:
 def for_kubernetes(fix: Fix) -> Iterator[Step]:
     if isinstance(fix, fixes.RaiseShm):
         yield Step("\n".join(_shm_volume(fix, "shm")), "in the pod and its container")
+    elif isinstance(fix, fixes.PassDevice) and fix.efa:
+        yield Step(f"resources: {{limits: {{vpc.amazonaws.com/efa: {fix.efa}}}}}", _CONTAINER)
     elif isinstance(fix, fixes.PassDevice) and "infiniband" in fix.path:
         hint = f"{_CONTAINER}, under the name that `kubectl describe node` shows for RDMA"
         yield Step("resources: {limits: {rdma/hca_shared_devices_a: 1}}", hint)
