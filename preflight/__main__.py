@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from preflight.launch import NODE_FAULT, become, is_for_debugging, tell
+from preflight.launch import NODE_FAULT, become, is_for_debugging, restore_environment, tell
 
 _OWN_FAULT = 3
 
@@ -30,6 +30,7 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     command = _guarded_command(arguments)
     try:
+        restore_environment()
         is_disabled = os.environ.get("PREFLIGHT_DISABLE", "").lower() in ("1", "true", "yes", "on")
         if command and (is_disabled or is_for_debugging(command)):
             become(command)
@@ -63,5 +64,13 @@ def _die_of(number: signal.Signals) -> NoReturn:
     os._exit(128 + number)
 
 
+def _with_the_jobs_folders_last(path: list[str]) -> list[str]:
+    """`python -m` puts the working directory and PYTHONPATH first, where they would hide preflight's libraries."""
+    theirs = {os.path.abspath(folder) for folder in ("", *os.environ.get("PYTHONPATH", "").split(os.pathsep))}
+    theirs.discard(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    return sorted(path, key=theirs.__contains__)
+
+
 if __name__ == "__main__":
+    sys.path[:] = _with_the_jobs_folders_last(sys.path)
     main()

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import errno
 import os
+import select
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 # The one status that has Slurm drain the node.
 NODE_FAULT = 10
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "csh", "tcsh")
+# Seconds to wait for a stream's reader; none, once one has let us down.
+_patience = 5
 
 
 def is_for_debugging(command: Sequence[str]) -> bool:
@@ -30,20 +34,44 @@ def is_for_debugging(command: Sequence[str]) -> bool:
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """The variables as this process got them. CPython adds LC_CTYPE under the C locale."""
+    """The variables as preflight got them, before bin/preflight's shell and CPython changed any."""
     try:
         with open("/proc/self/environ", "rb") as file:
-            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+            variables = _variables(file.read())
     except OSError:
         return {name: value for name, value in os.environb.items() if name}
+    if b"_PREFLIGHT_PARTS" not in variables:
+        return variables
+    parts = (variables[b"_PREFLIGHT_PART_%d" % number] for number in range(int(variables[b"_PREFLIGHT_PARTS"])))
+    return _variables(binascii.a2b_base64(b"".join(parts)))
+
+
+def _variables(block: bytes) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in block.split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}
 
 
+def restore_environment() -> None:
+    """So that the checks judge the variables that the job will get."""
+    if "_PREFLIGHT_PARTS" in os.environ:
+        original = original_environment()
+        for name in os.environb.keys() - original.keys():
+            del os.environb[name]
+        os.environb.update({name: value for name, value in original.items() if os.environb.get(name) != value})
+
+
 def tell(message: str) -> None:
-    """A line on standard error, which may be closed or full."""
+    offer(f"preflight: {message}\n", sys.stderr)
+
+
+def offer(text: str, stream: TextIO) -> None:
+    """The stream may be closed, full, or a pipe that nobody reads, and none of those may keep a job from starting."""
+    global _patience
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"preflight: {message}\n")
-        sys.stderr.flush()
+        rest, descriptor = memoryview(text.encode(stream.encoding, "replace")), stream.fileno()
+        while rest and select.select([], [descriptor], [], _patience)[1]:
+            rest = rest[os.write(descriptor, rest[: select.PIPE_BUF]) :]
+        _patience = 0 if rest else _patience
 
 
 def become(command: Sequence[str]) -> NoReturn:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 from preflight.cli.options import job_flags
 from preflight.cli.output import render, wants_colour, write
@@ -18,8 +18,9 @@ from preflight.facts.job import Job
 from preflight.facts.site import Config
 from preflight.facts.snapshot import Snapshot
 from preflight.job import apply_flags, read_job
+from preflight.launch import offer
 from preflight.predict.same_host import is_on_the_host
-from preflight.probes.children import Children
+from preflight.probes.children import in_time
 from preflight.report.terminal import Style
 from preflight.runner import plugins
 from preflight.runner.catalog import all_checks, matching
@@ -30,6 +31,7 @@ from preflight.runner.results import Report
 DEFAULT_CONFIG = "/etc/preflight.toml"
 DEFAULT_HOST = "/run/preflight/host.json"
 _FILE_SECONDS = 10.0
+T = TypeVar("T")
 
 
 class Session:
@@ -60,16 +62,9 @@ class Session:
                 raise
             self.notes.append(f"ignored: {error}")
 
-    def _answering(self, path: str) -> str:
-        """A file of preflight's own on a dead mount must not keep a job from starting."""
-        if self._forgiving:
-            with Children() as children:
-                children.start(
-                    path, {path: lambda _: bool(os.stat(path))}, self.options.get("timeout") or _FILE_SECONDS
-                )
-                if getattr(children.collect()[path], "hung", False):
-                    raise InputError(f"{path} does not answer")
-        return path
+    def _using(self, use: Callable[[str], T], path: str) -> T:
+        """A file of preflight's own that does not answer must not keep a job from starting."""
+        return in_time(self.options.get("timeout") or _FILE_SECONDS, use, path) if self._forgiving else use(path)
 
     def read_job(self, launch: Sequence[str]) -> tuple[Job, dict[str, str]]:
         job, variables = read_job(launch, os.environ, os.path.exists)
@@ -85,29 +80,30 @@ class Session:
 
     def host(self, default: bool = True) -> Snapshot | None:
         named = self.options.get("host")
-        if named or (default and os.path.exists(DEFAULT_HOST)):
+        if named or (default and os.path.lexists(DEFAULT_HOST)):
             from preflight.storage import load_snapshot
 
             with self.tolerating(always=not named):
-                return load_snapshot(self._answering(named) if named else DEFAULT_HOST)
+                return self._using(load_snapshot, named or DEFAULT_HOST)
         return None
 
     @cached_property
     def config(self) -> Config:
         named, is_replay = self.options.get("config"), self.options.get("snapshot")
-        if not (named or (not is_replay and os.path.exists(DEFAULT_CONFIG))):
+        if not (named or (not is_replay and os.path.lexists(DEFAULT_CONFIG))):
             return Config()
         from preflight.config import read_config
 
-        def on_unknown_key(error: InputError) -> None:
-            with self.tolerating():
-                raise error
+        def read(path: str) -> tuple[Config, list[InputError]]:
+            unknown_keys: list[InputError] = []
+            return read_config(path, names, unknown_keys.append if self._forgiving else _refuse), unknown_keys
 
         hostname = os.uname().nodename
         names = {hostname, hostname.partition(".")[0], os.environ.get("SLURMD_NODENAME", hostname)}
         self.config_is_broken = True
         with self.tolerating():
-            config = read_config(self._answering(named) if named else DEFAULT_CONFIG, names, on_unknown_key)
+            config, unknown_keys = self._using(read, named or DEFAULT_CONFIG)
+            self.notes += [f"ignored: {error}" for error in unknown_keys]
             self.config_is_broken = False
             return config
         return Config()
@@ -117,7 +113,7 @@ class Session:
         sources = []
         with self.tolerating():
             folder = self.options.get("checks_dir") or self.config.checks_dir
-            sources = plugins.find_sources(folder and self._answering(folder))
+            sources = self._using(plugins.find_sources, folder) if folder else plugins.find_sources(None)
         declared = plugins.declare(sources, self.options.get("timeout"))
         self.notes += [each.problem for each in declared if each.problem]
         return declared
@@ -128,7 +124,7 @@ class Session:
             from preflight.storage import load_snapshot
 
             with self.tolerating():
-                return load_snapshot(self._answering(self.options["baseline"]))
+                return self._using(load_snapshot, self.options["baseline"])
         return None
 
     def ids(self, names: Sequence[str]) -> set[str]:
@@ -164,8 +160,20 @@ class Session:
     def deliver(self, report: Report) -> int:
         """Write the report where the options say, and return the exit status."""
         path = self.options["output"]
-        write(self.render(report, self.options["format"], None if path else sys.stdout), path)
+        self.write(self.render(report, self.options["format"], None if path else sys.stdout), path)
         return int(report.stops(self.options["strict"]))
+
+    def write(self, text: str, path: str | None) -> None:
+        if path and path != "-":
+            self._using(lambda path: write(text, path), path)
+        elif self._forgiving:
+            offer(text, sys.stdout)
+        else:
+            write(text, path)
+
+
+def _refuse(error: InputError) -> None:
+    raise error
 
 
 def _load_judge() -> None:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
 import importlib.util
 import io
 import marshal
-import os
 import re
 import zipfile
 import zipimport
@@ -15,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import preflight
-from preflight.errors import InputError
+from preflight.storage import write_atomically
 from preflight.text import dotted
 
 # Each distribution, and what it is imported as.
@@ -32,36 +30,20 @@ _OWN_OLDEST = (3, 9)
 _WITH_TOMLLIB = (3, 11)
 _OLDEST_FILE = "oldest-python"
 _UNCHECKED_HASH = (1).to_bytes(4, "little")
-# -I and -S keep the image's packages and PYTHONPATH out; a #! line has room for only one word besides env's.
+# -I and -S keep the image's packages and PYTHONPATH out. The functions are those of bin/preflight.
 _HEADER = """#!/bin/sh
 # preflight {version}, for Python {oldest} or later
-command -v python3 >/dev/null && exec python3 -I -S "$0" "$@"
-python -I -S -c '' 2>/dev/null && exec python -I -S "$0" "$@"
-echo "preflight: there is no Python 3 on PATH; it needs {oldest} or later" >&2
-[ "$1" = run ] || exit 3
-shift
-case $1 in -*) while [ $# -gt 0 ] && [ "$1" != -- ]; do shift; done; [ $# -gt 0 ] && shift ;; esac
-[ $# -gt 0 ] && exec "$@"
-exit 3
+{functions}
+command -v python3 >/dev/null && start python3 -I -S "$0" "$@"
+python -I -S -c '' 2>/dev/null && start python -I -S "$0" "$@"
+give_up "there is no Python 3 on PATH; it needs {oldest} or later" "$@"
 """
 
 
 def write_bundle(path: str, bytecode: bool = True) -> str:
     """Gives the oldest Python that the file runs on. A running copy of the old file is left whole."""
     content, oldest = _own_archive() or _build(bytecode)
-    is_special = os.path.exists(path) and not os.path.isfile(path)
-    target = os.path.realpath(path)
-    draft = path if is_special else f"{target}.{os.urandom(6).hex()}"
-    try:
-        Path(draft).write_bytes(content)
-        if not is_special:
-            os.chmod(draft, 0o755)
-            os.replace(draft, target)
-    except OSError as error:
-        if not is_special:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write_atomically(path, content, mode=0o755)
     return oldest
 
 
@@ -85,7 +67,8 @@ def _build(bytecode: bool) -> tuple[bytes, str]:
     for distribution in libraries:
         files.update(_licences_of(distribution))
     content = io.BytesIO()
-    content.write(_HEADER.format(version=preflight.__version__, oldest=oldest).encode())
+    functions = files["preflight/bin/preflight"].decode().partition("\n")[2].partition("\n# The installer")[0]
+    content.write(_HEADER.format(version=preflight.__version__, oldest=oldest, functions=functions).encode())
     with zipfile.ZipFile(content, "w") as archive:
         for name, source in sorted(files.items()):
             # A ZipInfo has a fixed date, so that an unchanged installation does not make a new image layer.

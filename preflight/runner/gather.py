@@ -119,7 +119,6 @@ def _in_process(root: Root, variables: Mapping[str, str], pool: Fact[HugePages])
         "runtime": attempt(node.read_runtime, root, {**os.environ, **variables}),
         "process": attempt(node.read_process, root),
         "limits": attempt(node.read_limits),
-        "shm": attempt(node.read_shm, root),
         "cgroup": attempt(read_cgroup, root, pool.page_size if isinstance(pool, HugePages) else None),
     }
 
@@ -249,6 +248,7 @@ def _ask_for_the_site(
     require = probing.policy.require
     named = dict.fromkeys((*require.mounts, *require.writable, *require.folders))
     steps = {
+        "shm": step(node.read_shm, root),
         "clock": step(site.read_clock),
         "hardware_log": step(read_hardware_log, root),
         "services": step(site.read_services, root, require),

@@ -1,7 +1,10 @@
 """`preflight run` becomes the job, and leaves it as it would have been."""
 
+import contextlib
+import fcntl
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,7 +25,19 @@ QUESTIONS = (
 )
 
 
-@pytest.mark.parametrize("variables", [{}, {b"LANG": b"C", b"ODD": b"\xff\x1b"}, {b"PREFLIGHT_DISABLE": b"1"}])
+WHAT_A_SHELL_CHANGES = {b"BASH_FUNC_module%%": b"() { :\n}", b"a.b-c": b"1", b"PWD": b"/none", b"IFS": b"x", b"_": b"?"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {b"LANG": b"C", b"ODD": b"\xff\x1b"},
+        {b"PREFLIGHT_DISABLE": b"1"},
+        WHAT_A_SHELL_CHANGES,
+        {b"LONG%d" % number: b"x" * 100_000 for number in range(3)},
+    ],
+)
 def test_the_job_finds_its_process_as_without_preflight(variables):
     def prepare():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -110,22 +125,91 @@ def test_a_report_file_is_written_before_the_job_starts(tmp_path):
     assert json.loads(finished.stdout)["kind"] == "report"
 
 
-def test_sigterm_during_the_checks_ends_preflight_and_its_probes(with_gpus):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGKILL])
+def test_a_signal_during_the_checks_ends_preflight_and_all_that_it_started(with_gpus, tmp_path, number):
+    site = tree(tmp_path, {"site.toml": f"[commands]\nslow = 'sleep 99 & touch {tmp_path}/begun; wait'"})
     env = clean_environment(**with_gpus(h100(0), nvml_init="hang"))
-    process = subprocess.Popen([PREFLIGHT, "run", *STARTED], env=env, stdout=subprocess.PIPE)
-    while not (probes := psutil.Process(process.pid).children()):
+    words = [PREFLIGHT, "run", "--config", site / "site.toml", "--timeout", "99", *STARTED]
+    process = subprocess.Popen(words, env=env, stdout=subprocess.PIPE)
+    while not (tmp_path / "begun").exists():
         time.sleep(0.01)
-    time.sleep(0.3)
-    process.terminate()
-    assert (process.communicate(timeout=20)[0], process.returncode) == (b"", -signal.SIGTERM)
-    assert psutil.wait_procs(probes, timeout=5)[1] == []
+    started = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    assert (process.communicate(timeout=20)[0], process.returncode) == (b"", -number)
+    assert len(started) >= 4
+    assert still_running(started) == []
 
 
-@pytest.mark.parametrize("option", ["--config", "--checks-dir", "--baseline", "--host"])
-def test_a_file_of_its_own_on_a_dead_mount_does_not_hold_the_job(option):
-    program = """import os, time; stat = os.stat
-os.stat = lambda path, **more: time.sleep(99) if path == "/dead" else stat(path, **more)
-from preflight.__main__ import main; main()"""
-    words = [sys.executable, "-c", program, "run", "--timeout", "1", option, "/dead", "--", "echo", "started"]
-    finished = subprocess.run(words, env=clean_environment(), capture_output=True, text=True, timeout=60)
-    assert (finished.stdout, "/dead does not answer" in finished.stderr) == ("started\n", True)
+def still_running(processes, seconds=10):
+    """An orphan that has ended may wait for init to reap it."""
+    deadline = time.monotonic() + seconds
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    return [process]
+                time.sleep(0.01)
+    return []
+
+
+def test_what_a_sites_command_leaves_behind_is_ended(tmp_path):
+    tree(tmp_path, {"site.toml": f"[commands]\nleaky = 'sleep 99 >/dev/null 2>&1 & echo $! >{tmp_path}/pid'"})
+    assert preflight("run", "--config", tmp_path / "site.toml", *STARTED).stdout == "started\n"
+    pid = int((tmp_path / "pid").read_text())
+    assert still_running([each for each in psutil.process_iter() if each.pid == pid]) == []
+
+
+@pytest.mark.parametrize("option", ["--config", "--baseline", "--host", "--output"])
+def test_a_fifo_with_nobody_at_its_other_end_does_not_hold_the_job(option, tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    finished = preflight("run", "--timeout", "1", option, tmp_path / "fifo", *STARTED)
+    assert (finished.stdout, "fifo does not answer" in finished.stderr) == ("started\n", True)
+
+
+def test_a_full_pipe_that_nobody_reads_does_not_hold_the_job():
+    reader, writer = os.pipe()
+    os.write(writer, b"x" * fcntl.fcntl(writer, 1032))  # F_GETPIPE_SZ
+    finished = subprocess.run([PREFLIGHT, "run", "-v", *STARTED], stdout=subprocess.PIPE, stderr=writer, timeout=60)
+    os.close(reader)
+    os.close(writer)
+    assert finished.stdout == b"started\n"
+
+
+def test_files_that_are_descriptors_are_read_and_written():
+    line = f"{PREFLIGHT} run --warn-only --config <(echo '[expect]'; echo cpus = 9999) --format junit -o >(cat) -- true"
+    finished = subprocess.run(["bash", "-c", line], env=clean_environment(), capture_output=True, text=True)
+    assert "9999" in finished.stdout and "</testsuite>" in finished.stdout
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"PYTHONHOME": "/another/python"},
+        {"PYTHONPATH": "{folder}/stdlib"},
+        {"PYTHONPATH": "{folder}/project"},
+        {"PYTHONIOENCODING": "none", "PYTHONWARNINGS": "error", "PYTHONINSPECT": "1", "PYTHONPLATLIBDIR": "lib9"},
+    ],
+)
+def test_the_jobs_python_variables_reach_the_job_and_not_preflight(variables, tmp_path):
+    dies = "raise SystemExit(9)"
+    modules = ("stdlib/encodings/__init__", "stdlib/re", "project/preflight", "project/click", "project/sitecustomize")
+    tree(tmp_path, {f"{module}.py": dies for module in modules})
+    variables = {name: value.format(folder=tmp_path) for name, value in variables.items()}
+    finished = preflight("run", "--", "printenv", *variables, env=variables, cwd=tmp_path / "project")
+    assert finished.stdout.splitlines() == list(variables.values())
+    assert "passed" in finished.stderr
+    assert preflight("run", *STARTED, env=variables | FAILING).returncode == 1
+
+
+def test_as_a_module_it_takes_no_library_from_the_job(tmp_path):
+    tree(tmp_path, {"click.py": "raise SystemExit(9)"})
+    words, env = [sys.executable, "-m", "preflight", "run", *STARTED], clean_environment(PYTHONPATH=str(tmp_path))
+    assert subprocess.check_output(words, env=env, cwd=tmp_path) == b"started\n"
+
+
+def test_the_command_works_through_a_link_and_starts_the_job_when_its_python_is_gone(tmp_path):
+    (tmp_path / "link").symlink_to(PREFLIGHT)
+    assert b"preflight, version" in subprocess.check_output([tmp_path / "link", "--version"])
+    moved = shutil.copy(PREFLIGHT, tree(tmp_path, {"preflight-python": "#!/gone/python\n"}))
+    assert subprocess.check_output([moved, "run", "--strict", *STARTED]) == b"started\n"
+    assert [subprocess.call([moved, *words]) for words in (["check"], ["slurm", "prolog"])] == [3, 0]

@@ -1,7 +1,10 @@
 """Policy, plugins, the Python interface and the machine-readable formats."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from preflight import api
 from preflight.config import read_config
 from preflight.text import GIB
-from tests.kit import REPOSITORY, preflight, report, tree
+from tests.kit import REPOSITORY, Report, preflight, report, tree
 
 HEAD = "from preflight.api import *\nimport os, time\n"
 ODD = {"NCCL_DEBUGG": '"<a>&\n\\ \x1b'}
@@ -83,10 +86,10 @@ def test_the_documented_plugin_works_from_a_folder_and_as_an_entry_point(tmp_pat
         "site-1.dist-info/METADATA": "",
     }
     tree(tmp_path, points)
-    for found in (
-        report("--checks-dir", tmp_path, "--only", "site"),
-        report("--only", "site.load", env={"PYTHONPATH": str(tmp_path)}),
-    ):
+    # As if it were installed beside preflight.
+    beside = f"import sys; sys.path.append('{tmp_path}'); from preflight.__main__ import main; main()"
+    installed = subprocess.check_output([sys.executable, "-c", beside, "--only=site.load", "--format=json"])
+    for found in (report("--checks-dir", tmp_path, "--only", "site"), Report(json.loads(installed))):
         assert found.having("pass", "warn") == ["site.load"]
     assert "not busy" in preflight("checks", "--checks-dir", tmp_path, "site.load").stdout
     preflight("snapshot", "-o", tmp_path / "s.json")

@@ -30,9 +30,11 @@ def installation():
         ):
             shutil.copytree(REPOSITORY / source, target, ignore=shutil.ignore_patterns("__pycache__"))
         subprocess.run([folder / "bin/python", "-m", "compileall", "-q", site], check=True)
-        (folder / "bin/preflight").write_text(f"#!{folder}/bin/python\nfrom preflight.__main__ import main\nmain()\n")
+        # As an installer would.
+        for script in (REPOSITORY / "preflight/bin").glob("preflight*"):
+            (folder / "bin" / script.name).write_text(script.read_text().replace("#!python", f"#!{folder}/bin/python"))
+            (folder / "bin" / script.name).chmod(0o755)
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
-        (folder / "bin/preflight").chmod(0o755)
         yield folder
 
 

@@ -39,3 +39,10 @@ def test_installed_outside_the_checkout(sources, tmp_path, version, source):
     assert (report["notes"], report["differences"]) == ([], [])
     facts = json.loads((tmp_path / "host.json").read_text())
     assert "kinds" in facts["routing"] and "chains" in facts["firewall"]
+
+
+def test_installed_into_a_folder_that_only_pythonpath_would_find(sources, tmp_path):
+    pip = [CACHE / "python3.9/bin/python", "-m", "pip", "install", "-q", "--no-compile"]
+    subprocess.run([*pip, "--target", tmp_path / "with a space", sources["wheel"]], check=True)
+    listing = subprocess.check_output([tmp_path / "with a space/bin/preflight", "checks"], env={"PYTHONHOME": "/none"})
+    assert b"shm.size" in listing

@@ -34,4 +34,4 @@ def test_a_child_holds_no_descriptor_of_ours(tmp_path):
         return sorted(os.readlink(path).partition(":")[0] for path in paths if os.path.exists(path))
 
     with (tmp_path / "open").open("w"):
-        assert collect(one={"a": targets})["a"] == ["/dev/null", "/dev/null", "/dev/null", "pipe"]
+        assert collect(one={"a": targets})["a"] == ["/dev/null", "/dev/null", "/dev/null", "pipe", "pipe"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from typing import Any
 
@@ -10,10 +9,9 @@ import click
 
 from preflight.cli import options as shared
 from preflight.cli.joint import Joint, check_together
-from preflight.cli.output import show, write
 from preflight.cli.session import Session
 from preflight.errors import InputError
-from preflight.launch import become, tell
+from preflight.launch import become, offer, tell
 from preflight.text import printable
 
 
@@ -58,13 +56,12 @@ def _announce(session: Session, joint: Joint, has_job: bool) -> None:
         return
     if path:
         try:
-            write(session.render(joint.report, format, None), path)
+            session.write(session.render(joint.report, format, None), path)
         except InputError as error:
             tell(printable(str(error)))
         format = "text"
     if joint.is_repeat and format == "text":
         return
-    with contextlib.suppress(OSError):
-        show(session.render(joint.report, format, sys.stderr, brief=True), sys.stderr)
+    offer(session.render(joint.report, format, sys.stderr, brief=True), sys.stderr)
     if joint.stops and has_job and format == "text":
         tell("the job was not started; --warn-only or PREFLIGHT_WARN_ONLY=1 starts it anyway")
