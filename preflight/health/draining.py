@@ -12,7 +12,7 @@ from preflight.text import printable
 # Hardware alone: nothing that a user or one file server could cause on every node at once.
 DRAINING = frozenset(
     """
-    gpu.driver gpu.lost gpu.recovery gpu.ecc gpu.memory_repair gpu.slowdown gpu.fabric gpu.xid cuda.start
+    gpu.driver gpu.lost gpu.recovery gpu.ecc gpu.memory_repair gpu.slowdown gpu.fabric gpu.nvlink gpu.xid cuda.start
     gpu.expected rdma.expected node.expected node.baseline node.lost rdma.flaps rdma.errors node.kernel_log
     """.split()
 )

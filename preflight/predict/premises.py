@@ -62,7 +62,9 @@ def doubts(
         TORCH: job.has_command
         and not (job.master or job.is_vouched_for or job.described_by == "command" or (script and script.starts_group))
         and "nothing shows that the command uses torch.distributed; see --backend",
-        GPUS: "the job may not use GPUs; see --gpus" if not shape.uses_gpus else is_guess and no_gpus,
+        GPUS: (not shape.uses_gpus and "the job may not use GPUs; see --gpus")
+        or (is_guess and no_gpus)
+        or (job.backend == "auto" and not shape.gpus_asked and _is_for_cpus(python, torch) and "its torch has no CUDA"),
     }
     return {premise: reason for premise, reason in reasons.items() if reason}
 
@@ -70,5 +72,9 @@ def doubts(
 def _against_nccl(python: Fact[Python], torch: Fact[Torch], script: EntryScript | None) -> str | None:
     if script and "gloo" in script.uses:
         return "the script asks for Gloo; see --backend"
-    is_for_cpus = isinstance(torch, Torch) and not (torch.cuda or torch.hip)
-    return "the job's torch has no NCCL" if is_for_cpus and isinstance(python, Python) and not python.guessed else None
+    return "the job's torch has no NCCL" if _is_for_cpus(python, torch) else None
+
+
+def _is_for_cpus(python: Fact[Python], torch: Fact[Torch]) -> bool:
+    is_sure = isinstance(python, Python) and not python.guessed
+    return is_sure and isinstance(torch, Torch) and not (torch.cuda or torch.hip)
