@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from shlex import quote
 
 from preflight.facts import Fact
 from preflight.facts.cluster import Cluster, Member
@@ -15,7 +14,7 @@ from preflight.fixes import Advice, Fix, RenameVariables, SetVariable, Together,
 from preflight.predict.nccl_settings import ENVIRONMENT, Setting, Settings
 from preflight.predict.premises import NCCL, RANKS, SETTINGS
 from preflight.predict.shape import Shape
-from preflight.text import listed
+from preflight.text import listed, quote
 
 NO_DEVICE = 'NCCL will fall back to TCP: "NET/IB : No device found"'
 REBOOT = Advice("Drain and reboot the node.", "reboot")

@@ -12,7 +12,7 @@ from preflight.job.hostlist import compress
 from preflight.predict.addresses import in_subnet
 from preflight.predict.blame import apportion
 from preflight.predict.interfaces import flaw
-from preflight.text import counted
+from preflight.text import counted, quote
 
 from ._shared import doubt_among, joined, names_of
 
@@ -96,7 +96,7 @@ def _apportioned(
 
 def _consequence(attempt: Attempt) -> tuple[str, Fix]:
     if attempt.outcome == "black hole":
-        line = f"ip link set {attempt.rail.interface} mtu 1500"
+        line = f"ip link set {quote(attempt.rail.interface)} mtu 1500"
         return "the job will start, and hang on its first large message", Advice(
             f"Raise the switches' MTU to the nodes', or on each node as root: {line}"
         )

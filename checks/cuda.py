@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os.path
 import re
-from shlex import quote
 
 from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.gpu import Cuda, GpuKernel, Nvml
@@ -17,7 +16,7 @@ from preflight.predict.cuda_versions import DRIVER_FLOORS, numbers
 from preflight.predict.gpus import CUDA_NO_DEVICE, read_visible
 from preflight.predict.premises import GPUS, PYTHON, SETTINGS
 from preflight.predict.shape import Shape
-from preflight.text import counted, dotted, listed
+from preflight.text import counted, dotted, listed, quote
 
 from ._shared import REBOOT, cuda_starts, would_fit
 
@@ -144,7 +143,7 @@ def _cause(
         return "the GPUs' memory or this process's address space is used up", [advice], "job"
     if cuda.error == 802:
         restart = Advice(
-            "On the host, as root: systemctl restart nvidia-fabricmanager  # it must match the driver's version",
+            "Its version must match the driver's. On the host, as root: systemctl restart nvidia-fabricmanager",
             "reset",
         )
         return "the NVSwitch fabric manager is not running, or is not ready", [restart], "node"
@@ -185,7 +184,7 @@ def _cause(
         )
     if nodes and "/dev/nvidia-uvm" not in nodes:
         load = Advice(
-            "On the host, as root: nvidia-modprobe -u -c 0" + ("  # then start the container again" * runtime.contained)
+            f"On the host, as root{', before the container starts' * runtime.contained}: nvidia-modprobe -u -c 0"
         )
         return (
             "/dev/nvidia-uvm is missing",

@@ -47,8 +47,8 @@ def xid(kernel_log: KernelLog, job: Job, job_gpus: Fact[JobGpus], nvml: Fact[Nvm
 
     hardware.sort(key=lambda each: (not is_binding(each), _remedy(each) == "reset"))
     first = hardware[0]
-    line = f"nvidia-smi --gpu-reset -i {first.address}.0  # the log outlives it, so then launch with --skip gpu.xid"
-    reset = Advice(f"As root, with the GPU idle: {line}", "reset")
+    line = f"nvidia-smi --gpu-reset -i {first.address}.0"
+    reset = Advice(f"Reset it, then launch with --skip gpu.xid. As root, with the GPU idle: {line}", "reset")
     return fail(
         "a GPU has logged a hardware fault",
         joined(

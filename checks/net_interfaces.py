@@ -17,7 +17,7 @@ from preflight.predict.nccl_settings import Settings, meant
 from preflight.predict.nccl_sockets import Sockets
 from preflight.predict.premises import GLOO, NCCL, NODES, SETTINGS, TORCH
 from preflight.predict.rendezvous import names_loopback
-from preflight.text import listed
+from preflight.text import listed, quote
 
 from ._shared import joined, remove
 
@@ -162,7 +162,8 @@ def subnets(
         unruled = [each for each in members.values() if not _has_rule(each, routing)]
         if first != last and len(unruled) > 1 and used & members.keys():
             stray = unruled[-1]
-            rule = f"ip rule add from {stray.ip} table 101 && ip route add default dev {stray.interface} table 101"
+            rule = f"ip rule add from {quote(stray.ip)} table 101"
+            rule += f" && ip route add default dev {quote(stray.interface)} table 101"
             return warn(
                 "traffic will leave by another interface than NCCL chose",
                 f"{listed(map(describe, unruled))} share a /{stray.prefix} without policy routing",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from shlex import quote
-
 from preflight.facts import Fact, Failed, known
 from preflight.facts.job import Job
 from preflight.facts.network import Address, Chain, Firewall, Loop, Network, OwnName, Path
@@ -19,7 +17,7 @@ from preflight.predict.nccl_sockets import Sockets
 from preflight.predict.premises import MASTER, SETTINGS, UNCHANGED
 from preflight.predict.rendezvous import is_own, master_path, names_loopback, picks_free_port
 from preflight.predict.shape import Shape
-from preflight.text import listed
+from preflight.text import listed, quote
 
 from ._shared import joined, together
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from shlex import quote
-
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.node import Runtime
 from preflight.facts.site import Clock, CommandOutcome, Folder, Policy, Services
 from preflight.finding import Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import Advice
-from preflight.text import listed, size
+from preflight.text import listed, quote, size
 
 from ._shared import joined
 
@@ -68,7 +66,7 @@ def space(policy: Policy, folders: dict[str, Fact[Folder]]) -> Finding:
             'the job may stop with "No space left on device"',
             joined(f"{path} has {left}" for path, left in short.items()),
             f"{size(limits.free_space)} and {limits.free_inodes} inodes",
-            fixes=[Advice(f"Free some; this shows what takes it: du -xsh {quote(next(iter(short)))}/*")],
+            fixes=[Advice(f"Free some; this shows what takes it: du -xah -d1 {quote(next(iter(short)))}")],
         )
     if gaps := [each.failed for each in judged.values() if isinstance(each, Failed)]:
         return unknown(gaps[0])

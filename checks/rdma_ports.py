@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from shlex import quote
 
 from preflight.facts import Fact, known
 from preflight.facts.gpu import GpuKernel
@@ -21,7 +20,7 @@ from preflight.predict.name_list import Entry
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.premises import NCCL, NODES, SETTINGS
 from preflight.predict.shape import Shape
-from preflight.text import counted, dotted, listed
+from preflight.text import counted, dotted, listed, quote
 
 from ._shared import NO_DEVICE, joined, remove
 

@@ -98,7 +98,7 @@ def compiler(jit: Jit) -> Finding:
     return warn(
         'the first compiled kernel will stop with "Failed to find C compiler"',
         "the script uses torch.compile or Triton, and neither $CC, gcc nor clang is on PATH",
-        fixes=[Advice("apt-get install gcc g++  # or: dnf install gcc gcc-c++")],
+        fixes=[Advice("apt-get install gcc g++"), Advice("dnf install gcc gcc-c++")],
     )
 
 

@@ -6,10 +6,11 @@ Time is linear in the input. Patterns are compiled only when a text may hold a s
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 HIDDEN = "***"
+_SHORTEST_UNNAMED = 6
 
 _HINTS = ("token", "secret", "pass", "pwd", "key", "cred", "auth", "jwt", "cookie", "sig", "_pat", "webhook", "bearer")
 # Each is secret anywhere in a name, and at the end of a longer word, as in PGPASSWORD.
@@ -34,6 +35,7 @@ _NO_SECRET = (
 _ASSIGNS = r"""(?:\\*["'])?\]?[ \t]*(?:=|:(?!:))[ \t]*(?:b(?=["']))?| \.{3,} """
 _FOLLOWS_OPTION = r"""(?:(?:\\*["'],?)?(?:[ \t]|\\?\r?\n)+|\\*["'],|\0)(?!["']?--|["']?-[a-zA-Z]\b)"""
 _UNQUOTED = r"""(?:(?![,;&][\w.-]{1,64}=|&&|\\+["'])(?:\\ |[^\s\0"']|(?<=\w)["'](?=\w)))*"""
+_SENTENCE = r"(?:[A-Za-z][a-z]{0,11}|[A-Z]{2,5})[,.]? [a-z]"
 _SCHEME = r"(?i:bearer|basic|token|digest|negotiate) +"
 
 # Each pattern's group is a secret. Beside it stands text without which it cannot match.
@@ -97,13 +99,29 @@ def is_secret_name(name: str) -> bool:
     )
 
 
-def redact(text: str) -> str:
-    """The text with each secret replaced by three stars. Shorten a text after this, never before."""
+def redact(text: str, variables: Mapping[str, str] | None = None) -> str:
+    """The text with each secret replaced by three stars. Shorten a text after this, never before.
+
+    For what another program wrote, `variables` are those that it saw: their secrets are hidden even without a name.
+    """
+    for secret in sorted(_secrets_of(variables), key=len, reverse=True) if variables else ():
+        text = text.replace(secret, HIDDEN)
     pieces, position = [], 0
     for start, end, _ in _spans(text):
         pieces += [text[position:start], HIDDEN]
         position = end
     return "".join(pieces) + text[position:]
+
+
+def redact_document(value: Any, key: str = "") -> Any:
+    """A JSON value with its texts redacted, and the values of secret variables hidden."""
+    if isinstance(value, dict):
+        return {redact(name): redact_document(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [redact_document(item) for item in value]
+    if isinstance(value, str):
+        return HIDDEN if key.isupper() and is_secret_name(key) else redact(value)
+    return value
 
 
 def find_secrets(words: Sequence[str]) -> list[Secret]:
@@ -118,6 +136,13 @@ def find_secrets(words: Sequence[str]) -> list[Secret]:
             word += 1
         found.append(Secret(word, start - offset - 1, end - offset - 1, name))
     return found
+
+
+def _secrets_of(variables: Mapping[str, str]) -> Iterator[str]:
+    for name, value in variables.items():
+        secrets = [value] if is_secret_name(name) else [value[start:end] for start, end, _ in _spans(value)]
+        # A shorter one would be found in harmless words.
+        yield from (line for secret in secrets for line in secret.splitlines() if len(line) >= _SHORTEST_UNNAMED)
 
 
 def _has_hint(text: str) -> bool:
@@ -150,7 +175,9 @@ def _named(text: str) -> Iterator[tuple[int, int, str]]:
         if not link or link == "= ":
             continue
         start, position = _value(text, name.start(), link, name.end() + len(link))
-        is_prose = link == ": " and _match(r"[A-Za-z][a-z]{0,11}[,.]? [a-z]", text, name.end() + len(link))
+        is_prose = link == ": " and _match(
+            r"(?:[A-Za-z][a-z]{0,11}|[A-Z]{2,5})[,.]? [a-z]", text, name.end() + len(link)
+        )
         if not (is_prose and start == name.end() + 2) and not re.fullmatch(_NO_SECRET, text[start:position]):
             yield start, position, re.sub("^(-e(?=[A-Z])|-+)", "", name[0])
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from preflight.redaction import redact
+
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
@@ -47,7 +49,8 @@ def dotted(version: Iterable[int]) -> str:
 
 
 def printable(text: str) -> str:
-    """Outside text with control codes and stray bytes shown as escapes, so a terminal cannot obey them."""
+    """Outside text as it may be shown: without secrets, and with control codes and stray bytes as escapes."""
+    text = redact(text)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else _escape(char) for char in text)
@@ -56,6 +59,24 @@ def printable(text: str) -> str:
 def _escape(char: str) -> str:
     is_undecoded_byte = "\udc80" <= char <= "\udcff"
     return f"\\x{ord(char) & 0xFF:02x}" if is_undecoded_byte else ascii(char)[1:-1]
+
+
+def quote(word: str) -> str:
+    """The word as bash and zsh both read it back, also after NAME= or --option=."""
+    if not word.isprintable():
+        # Spelt out, so that the line is safe to show and still means the same.
+        return "$'" + "".join(map(_shell_escape, word)) + "'"
+    # zsh takes =eth0 for the path of a command, at the start of a value and after a colon in it.
+    if re.fullmatch(r"(?a)(?!=)(?:[\w@%+,./-]|[:=](?!=))+", word):
+        return word
+    return "'" + word.replace("'", "'\"'\"'") + "'"
+
+
+def _shell_escape(char: str) -> str:
+    if char.isprintable() and char not in "'\\!":
+        return char
+    content = char.encode(errors="surrogateescape" if "\udc80" <= char <= "\udcff" else "surrogatepass")
+    return "".join(f"\\x{byte:02x}" for byte in content)
 
 
 def without_login(address: str) -> str:

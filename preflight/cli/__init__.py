@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import io
 import pkgutil
+import sys
 from collections.abc import Sequence
 
 import click
@@ -43,6 +45,10 @@ def _preflight() -> None:
 
 def run_cli(arguments: Sequence[str]) -> int:
     """The exit status."""
+    # Whatever the locale says: XML and metrics must be UTF-8, and a "?" in a fix would change its meaning.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
         arguments = ["check", *arguments]
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from shlex import quote
 
 from preflight.containers.config import ENGINES, SHM, Config
 from preflight.containers.jobs import without_preflight
@@ -14,7 +13,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.fixes import Advice, Fix, PassGpus, RaiseLimit, SetVariable, UnsetVariable, revised
 from preflight.launch import is_for_debugging
 from preflight.runner.results import Report, Result
-from preflight.text import counted, listed
+from preflight.text import counted, listed, quote
 
 _OF_THE_FABRIC = ("rdma.devices", "limits.memlock")
 

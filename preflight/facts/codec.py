@@ -11,13 +11,14 @@ from preflight import __version__
 from preflight.errors import InputError
 from preflight.facts import Absent, Failed
 from preflight.facts.snapshot import Snapshot
+from preflight.redaction import redact_document
 
 FORMAT = 1
 _JSON_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def encode_snapshot(snapshot: Snapshot) -> dict[str, Any]:
-    return {"format": FORMAT, "kind": "snapshot", "version": __version__, **encode(snapshot)}
+    return {"format": FORMAT, "kind": "snapshot", "version": __version__, **redact_document(encode(snapshot))}
 
 
 def decode_snapshot(document: object) -> Snapshot:
@@ -29,7 +30,7 @@ def decode_snapshot(document: object) -> Snapshot:
         raise InputError(f"snapshot format {number} is newer than this preflight reads ({FORMAT}); upgrade it")
     if number < 1:
         raise InputError(f"there is no snapshot format {number}")
-    snapshot: Snapshot = decode(Snapshot, document, "snapshot")
+    snapshot: Snapshot = decode(Snapshot, redact_document(document), "snapshot")
     return snapshot
 
 

@@ -10,6 +10,8 @@ from preflight.facts import Absent, Fact
 from preflight.facts.site import Clock, CommandOutcome, Folder, Require, Services
 from preflight.probes.mounts import file_systems
 from preflight.probes.root import Root
+from preflight.redaction import redact
+from preflight.text import MIB
 
 _CACHE_VARIABLES = ("HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
 _TIME_ERROR = 5
@@ -76,6 +78,8 @@ def run_command(line: str) -> CommandOutcome:
 
     variables = {"PATH": _SYSTEM_PATH, **os.environ}
     finished = subprocess.run(
-        ["/bin/sh", "-c", line], cwd="/", env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ["/bin/sh", "-c", line.encode()], cwd="/", env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    return CommandOutcome(finished.returncode, os.fsdecode(finished.stdout.strip().rpartition(b"\n")[2][:300]))
+    # With the lines before it, since one of them may say that the last is a secret.
+    ending = redact(os.fsdecode(finished.stdout.strip()[-MIB:]), variables)
+    return CommandOutcome(finished.returncode, ending.rpartition("\n")[2][:300])

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from shlex import quote
 
 from preflight.facts.cluster import Picture
 from preflight.job.hostlist import compress
 from preflight.runner.results import Report
-from preflight.text import printable
+from preflight.text import printable, quote
 
 MARKS = {
     "ok": ".",

@@ -15,6 +15,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.finding import Check, Finding, Probe, skip, unknown
 from preflight.fixes import Advice
 from preflight.probes.children import Children
+from preflight.redaction import redact
 from preflight.runner.catalog import all_checks
 from preflight.runner.resolver import Resolver
 from preflight.runner.results import WORST_FIRST
@@ -87,7 +88,7 @@ def declare(sources: Sequence[Source], timeout: float | None) -> list[Declared]:
             else []
         )
         if taken or not isinstance(found, list):
-            reason = f"the id {taken[0]} is taken" if taken else found.failed
+            reason = f"the id {taken[0]} is taken" if taken else _without_secrets(found.failed)
             found = [Declared(f"plugin.{source.name}", source, problem=f"{source.place} cannot be loaded: {reason}")]
         declared.update((each.id, each) for each in found)
     return list(declared.values())
@@ -103,9 +104,16 @@ def run(declared: Iterable[Declared], snapshot: Snapshot, is_live: bool, timeout
         answers = children.collect()
     outcomes = ((each, answers.get(each.id, Failed(each.problem))) for each in declared)
     return [
-        each.standing_for(answer if isinstance(answer, Finding) else unknown(answer.failed))
+        each.standing_for(_without_secrets(answer if isinstance(answer, Finding) else unknown(answer.failed)))
         for each, answer in outcomes
     ]
+
+
+def _without_secrets(value: Any) -> Any:
+    """A plugin sees every variable, and what it finds is also stored and sent to other nodes."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_without_secrets, value))
+    return redact(value, os.environ) if isinstance(value, str) else value
 
 
 def _step(function: Any, *arguments: object) -> Any:

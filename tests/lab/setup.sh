@@ -10,7 +10,7 @@ cd "$cache"
 
 packages=(
     binutils busybox-static cpio gcc git ibverbs-providers ibverbs-utils iproute2 iptables kmod libc6-dev
-    munge nftables numactl python3 python3-venv qemu-system-x86 slurm-client slurmctld slurmd ucx-utils util-linux
+    munge nftables numactl python3 python3-venv qemu-system-x86 slurm-client slurmctld slurmd ucx-utils util-linux zsh
 )
 lists_are_fresh=
 refresh_lists() { [ -n "$lists_are_fresh" ] || apt-get update -qq; lists_are_fresh=1; }

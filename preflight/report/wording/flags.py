@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from shlex import quote
 
 from preflight import fixes
 from preflight.fixes import Fix
 from preflight.report.wording.host import cgroup_line, export, host_quota, ulimit
 from preflight.report.wording.step import Step, whole
+from preflight.text import quote
 
 ENGINES = {"docker": "docker run", "podman": "podman run", "nerdctl": "nerdctl run", "container": "docker run"}
 SHARING_COMMANDS = {"enroot": "srun", "apptainer": "apptainer exec"}
@@ -38,11 +38,11 @@ def engine_flag(fix: Fix, engine: str) -> str | None:
     if isinstance(fix, fixes.HostNetwork):
         return "--network=host"
     if isinstance(fix, fixes.AddCapability):
-        return f"--cap-add={fix.name}"
+        return f"--cap-add={quote(fix.name)}"
     if isinstance(fix, fixes.SetVariable):
         return f"--env={quote(fix.name)}={quote(fix.value)}"
     if isinstance(fix, fixes.RaiseLimit):
-        return f"--ulimit={fix.resource}={-1 if fix.value is None else fix.value}"
+        return f"--ulimit={quote(fix.resource)}={-1 if fix.value is None else fix.value}"
     if isinstance(fix, fixes.RaiseQuota):
         flag = {"memory": "memory", "pids": "pids-limit", "cpus": "cpus"}[fix.resource]
         return f"--{flag}={whole(fix.value, ('m', 'g')) if fix.resource == 'memory' else fix.value}"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from shlex import quote
 
 from preflight import fixes
 from preflight.facts.node import Runtime
 from preflight.fixes import Fix
 from preflight.report.wording.step import Step, at_once, whole
-from preflight.text import KIB, page_label
+from preflight.text import KIB, page_label, quote
 
 _ULIMIT_FLAGS = {"memlock": "-l", "nofile": "-n", "stack": "-s", "nproc": "-u"}
 
@@ -52,7 +51,7 @@ def host_quota(fix: fixes.RaiseQuota, slurm: bool) -> Step:
 
 
 def export(fix: fixes.SetVariable) -> Step:
-    return Step(f"export {fix.name}={quote(fix.value)}")
+    return Step(f"export {quote(fix.name)}={quote(fix.value)}")
 
 
 def _shell_units(fix: fixes.RaiseLimit) -> str:
