@@ -12,6 +12,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn, TextIO
 
+from preflight.redaction import redact
+
 # The one status that has Slurm drain the node.
 NODE_FAULT = 10
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
@@ -61,7 +63,7 @@ def restore_environment() -> None:
 
 
 def tell(message: str) -> None:
-    offer(f"preflight: {message}\n", sys.stderr)
+    offer(f"preflight: {redact(message, os.environ)}\n", sys.stderr)
 
 
 def offer(text: str, stream: TextIO) -> None:

@@ -175,9 +175,7 @@ def _named(text: str) -> Iterator[tuple[int, int, str]]:
         if not link or link == "= ":
             continue
         start, position = _value(text, name.start(), link, name.end() + len(link))
-        is_prose = link == ": " and _match(
-            r"(?:[A-Za-z][a-z]{0,11}|[A-Z]{2,5})[,.]? [a-z]", text, name.end() + len(link)
-        )
+        is_prose = link == ": " and _match(_SENTENCE, text, name.end() + 2)
         if not (is_prose and start == name.end() + 2) and not re.fullmatch(_NO_SECRET, text[start:position]):
             yield start, position, re.sub("^(-e(?=[A-Z])|-+)", "", name[0])
 

@@ -46,7 +46,8 @@ def edited(line: Line, fix: Fix) -> Words:
     flag = runtime_flag(fix, runtime)
     if flag is None or (isinstance(fix, fixes.RaiseShm) and shares_hosts_shm(line.config)):
         return line.words
-    (word,) = shlex.split(flag)
+    # shlex cannot read the $'…' that stands for a value with control codes.
+    (word,) = [f"--env={fix.name}={fix.value}"] if isinstance(fix, fixes.SetVariable) else shlex.split(flag)
     name, _, value = word[2:].partition("=")
     rivals = _rivals(line, name, value)
     obstacles = rivals[:-1] + _obstacles(line, fix)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterator
-from shlex import quote
 
 from preflight.facts.cluster import Picture
 from preflight.job.hostlist import compress
@@ -12,7 +11,7 @@ from preflight.report.cluster import MEANINGS, to_exclude
 from preflight.report.terminal import shell_word, value_text
 from preflight.report.wording import steps
 from preflight.runner.results import Report, Result
-from preflight.text import printable
+from preflight.text import printable, quote
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

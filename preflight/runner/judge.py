@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from shlex import quote
 
 from preflight.facts import Absent, Failed, known
 from preflight.facts.cluster import Cluster
@@ -18,6 +17,7 @@ from preflight.runner.catalog import all_checks
 from preflight.runner.plan import heading, plan
 from preflight.runner.resolver import Resolver
 from preflight.runner.results import Report, Result, worst_first
+from preflight.text import quote
 
 
 def judge(

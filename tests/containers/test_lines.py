@@ -168,7 +168,7 @@ def test_gpus_that_are_asked_for_must_be_there(container):
         (f"docker run {SOUND} --cpus 1 I", "limits.cpu", "--cpus=12"),
         (f"podman run {SOUND} I", "limits.memlock", "`* - memlock unlimited`"),
         (f"docker -H unix:///run/user/7/docker.sock run {SOUND} I", "limits.memlock", "A rootless engine"),
-        (f"docker run {SOUND} I env NCCL_SOCKET_IFNAME=ens9 t", "net.nccl_interface", "NCCL_SOCKET_IFNAME==eth0"),
+        (f"docker run {SOUND} I env NCCL_SOCKET_IFNAME=ens9 t", "net.nccl_interface", "NCCL_SOCKET_IFNAME='=eth0'"),
     ],
 )
 def test_no_fix_is_offered_that_the_line_would_undo(container, line, id, fix):

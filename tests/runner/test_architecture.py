@@ -8,6 +8,7 @@ from tests.kit import REPOSITORY
 
 # A layer may import only those of a lower number.
 LAYERS = {
+    "redaction": -1,
     **dict.fromkeys(("__init__", "errors", "text", "launch", "fixes", "spelling"), 0),
     "facts": 1,
     "finding": 1,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from shlex import quote
 
 from preflight import fixes
 from preflight.facts.node import Runtime
@@ -16,10 +15,11 @@ from preflight.report.wording.flags import (
     for_sharing_runtime,
     runtime_flag,
 )
-from preflight.report.wording.host import for_host
+from preflight.report.wording.host import export, for_host
 from preflight.report.wording.manifests import compose_entry, for_kubernetes, pod_patch, yaml_name
 from preflight.report.wording.step import Step, at_once, step_lines
 from preflight.runner.results import Subject
+from preflight.text import quote
 
 __all__ = ["Step", "runtime_flag", "step_lines", "steps"]
 
@@ -39,12 +39,11 @@ def _word(fix: Fix, runtime: Runtime) -> Iterator[Step]:
     if isinstance(fix, fixes.Advice):
         yield Step(fix.text, fix.place)
     elif isinstance(fix, fixes.LaunchFlag):
-        yield Step(f"{fix.flag}={quote(fix.value)}", fix.launcher)
+        yield Step(f"{quote(fix.flag)}={quote(fix.value)}", fix.launcher)
     elif isinstance(fix, fixes.UnsetVariable):
-        yield Step(f"unset {quote(fix.name)}")
+        yield _unset(fix.name)
     elif isinstance(fix, fixes.RenameVariables):
-        lines = (f"export {right}={quote(value)}; unset {quote(wrong)}" for wrong, right, value in fix.renames)
-        yield Step("; ".join(lines))
+        yield _rename(fix)
     elif runtime.name in ENGINES:
         yield from for_engine(fix, runtime.name)
     elif runtime.name == "kubernetes":
@@ -55,6 +54,20 @@ def _word(fix: Fix, runtime: Runtime) -> Iterator[Step]:
         if isinstance(fix, (fixes.RaiseShm, fixes.PassDevice, fixes.HostNetwork)) and not runtime.contained:
             # Not every container leaves a marker.
             yield Step(engine_flag(fix, "docker") or "", "in a container: docker run")
+
+
+def _unset(name: str) -> Step:
+    if name.isascii() and name.isidentifier():
+        return Step(f"unset {name}")
+    # A shell hands such a name on to the job, but cannot unset it.
+    return Step(f"env -u {quote(name)}", "in front of the launch command")
+
+
+def _rename(fix: fixes.RenameVariables) -> Step:
+    parts = [
+        step for wrong, right, value in fix.renames for step in (export(fixes.SetVariable(right, value)), _unset(wrong))
+    ]
+    return at_once([Step("; ".join(step.text for step in parts if not step.place)), *(s for s in parts if s.place)])
 
 
 def _from_outside(fix: Fix, runtime: Runtime, subject: Subject) -> Iterator[Step]:

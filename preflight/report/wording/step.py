@@ -36,6 +36,8 @@ def at_once(parts: list[Step]) -> Step:
 def _merged(group: list[Step]) -> Step:
     if group[0].is_flag:
         return group[0]._replace(text=" ".join(step.text for step in group))
+    if group[0].text.startswith("env -u "):
+        return group[0]._replace(text="env" + "".join(step.text.removeprefix("env") for step in group))
     # Entries of YAML share all but their last line, and may say it only once.
     first, *others = (step.text for step in group)
     head = first.rpartition("\n")[0] + "\n" if group[0].place else ""
