@@ -11,7 +11,9 @@ from preflight.facts.job import Job
 from preflight.facts.software import Python
 from preflight.finding import Finding, ok, warn
 from preflight.fixes import Advice, Fix, RenameVariables, SetVariable, Together, UnsetVariable
+from preflight.predict.fabric import Fabric, Hca
 from preflight.predict.nccl_settings import ENVIRONMENT, Setting, Settings
+from preflight.predict.port_roles import COMPUTE
 from preflight.predict.premises import NCCL, RANKS, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import listed, quote
@@ -26,6 +28,16 @@ def remove(setting: Setting) -> UnsetVariable | Advice:
     if setting.origin == ENVIRONMENT:
         return UnsetVariable(setting.name)
     return Advice(f"Remove {setting.name} from {setting.origin}.")
+
+
+def going_without(fabric: Fabric, remaining: Iterable[Hca], tcp: str = NO_DEVICE) -> str:
+    """What NCCL does once it has lost ports. It takes any that remain before it falls back to TCP."""
+    roles = {hca.role for hca in remaining}
+    if COMPUTE in roles:
+        return "NCCL will go on with fewer ports than it should have"
+    if roles:
+        return "NCCL will take ports that are not the node's fabric, and will be slow or hang"
+    return tcp if fabric.falls_to_tcp else "NCCL cannot use the node's RDMA ports"
 
 
 def together(fixes: Iterable[SetVariable | UnsetVariable | Advice]) -> Fix:

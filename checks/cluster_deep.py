@@ -84,8 +84,13 @@ def rdma(cluster: Cluster) -> Finding:
     fallen = [at for at, name in enumerate(chosen) if name in _TCP and predicted[at] not in _TCP]
     if not fallen:
         return ok(f"NCCL chose {listed(sorted(set(chosen)))}")
-    return fail(
-        "NCCL has fallen back to TCP",
-        f"it chose Socket, not {predicted[fallen[0]]}",
-        fixes=[_READ_THE_LOG],
-    ).on(names_of(cluster, fallen))
+    is_unexamined = all(predicted[at] == "Plugin" for at in fallen)
+    return (
+        fail(
+            "NCCL has fallen back to TCP",
+            f"it chose Socket, not {predicted[fallen[0]]}",
+            fixes=[_READ_THE_LOG],
+        )
+        .on(names_of(cluster, fallen))
+        .unless(is_unexamined and "the plugin may be for a network that these nodes lack")
+    )

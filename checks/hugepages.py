@@ -16,6 +16,7 @@ from preflight.text import MIB, size
 
 # Well above a worker's first pool, since UCX grows its pools and older releases have several.
 _ROOM_PER_RANK = 64 * MIB
+_TORCH_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 
 
 @check("hugepages.pool", blame="node")
@@ -57,7 +58,11 @@ def usable(
 
     Fails where UCX is installed and would take the pages: it needs CAP_IPC_LOCK for that, or before 1.21
     membership of `vm.hugetlb_shm_group`. Warns where only another library could be hit, as under torchrun without
-    a net plugin. From UCX 1.16 `UCX_SYSV_HUGETLB_MODE=n` avoids the crash; for older releases no variable does.
+    HPC-X's plugin. From UCX 1.16 `UCX_SYSV_HUGETLB_MODE=n` avoids the crash; for older releases no variable does.
+
+    Why a failure is certain: a child has died of the touch, or the cgroup's limit is below what UCX's first pool
+    takes (`src/ucs/sys/sys.c`). In the lab an old and a new UCX both die there. That the job loads the UCX which it
+    has installed is assumed, except under torch's own launchers.
     """
     if not hugepages.available:
         return skip("no huge page is free, so none will be mapped")
@@ -87,11 +92,12 @@ def usable(
         summary = 'a library that maps huge pages will die with "Bus error"'
         summary += "; UCX will not map them here" if touch else ", as UCX may"
         return warn(summary, observed, f"{size(need)} of huge pages", fixes=fixes[-1:])
+    may_load_ucx = isinstance(net_plugin, Failed) or (isinstance(net_plugin, NetPlugin) and net_plugin.kind == "hpcx")
     return fail(
         'UCX will die on its first huge page: "Bus error"', observed, f"{size(need)} of huge pages", fixes=fixes
     ).unless(
         ("no UCX was found" if isinstance(ucx, Absent) else "the job's UCX could not be seen" if not library else None)
-        or (job.launcher == "torchrun" and isinstance(net_plugin, Absent) and "torchrun with plain NCCL loads no UCX")
+        or (job.launcher in _TORCH_LAUNCHERS and not may_load_ucx and f"{job.launcher} with this NCCL loads no UCX")
         or (not is_seen and shape.ranks_guessed and touch is not None and "the number of ranks is a guess")
     )
 

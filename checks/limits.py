@@ -12,7 +12,7 @@ from preflight.facts.rdma import CONNECTION_BYTES, Verbs
 from preflight.finding import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import AddCapability, Advice, Fix, RaiseLimit, RaiseQuota, SetVariable
 from preflight.job.options import positive
-from preflight.predict.fabric import NODE_STAGES, Fabric
+from preflight.predict.fabric import Fabric
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_shm import uses_cumem_host
 from preflight.predict.premises import NCCL, NODES, RANKS, SETTINGS
@@ -37,8 +37,12 @@ def memlock(
     9.2 MiB of one NCCL connection, where `ibv_reg_mr` gives `Cannot allocate memory`; warns below 1 GiB.
     The limit is this process's own, so run preflight where the ranks run. Slurm hands on the submitting
     shell's limit unless `PropagateResourceLimitsExcept=MEMLOCK` is set.
+
+    Why a failure is certain: the kernel counts registered memory against this limit
+    (`drivers/infiniband/core/umem.c`), and the lab shows the refusal. It warns where preflight's own registration
+    worked, and where NCCL may not use the ports.
     """
-    ports = () if fabric.tcp_meant else (*fabric.wanted, *fabric.efa)
+    ports = () if fabric.tcp_meant else fabric.needed or fabric.used
     soft, hard = limits.memlock
     if not ports:
         return skip("the job uses no RDMA")
@@ -57,7 +61,11 @@ def memlock(
         observed,
         "unlimited",
         fixes=fixes,
-    ).unless(all(hca.lost in NODE_STAGES for hca in ports) and "no RDMA device can be opened yet")
+    ).unless(
+        (all(hca.lost for hca in ports) and "no RDMA device can be opened yet")
+        or (not fabric.efa and fabric.overridden)
+        or ((fabric.has_nvlink or not tried) and fabric.spared(ports))
+    )
 
 
 @check("limits.open_files", blame=CONTAINER_OR_JOB)
@@ -111,6 +119,10 @@ def pids(cgroup: Cgroup, limits: Limits, process: Process, job: Job, shape: Shap
     Both the cgroup's `pids.max` (2048 under Podman) and `ulimit -u` count threads. A rank is taken to need 64
     besides its two OpenMP pools; below that the job may stop with `pthread_create failed: Resource
     temporarily unavailable`. Fails only with fewer than 4 a rank.
+
+    Why a failure is certain: the kernel refuses a thread past either limit (`kernel/fork.c`,
+    `Documentation/admin-guide/cgroup-v1/pids.rst`), and a rank runs threads for its store and its backend
+    besides its own.
     """
     # torchrun sets OMP_NUM_THREADS=1 for several ranks.
     default_pool = 1 if job.launcher == "torchrun" and shape.ranks > 1 else process.cpus
@@ -140,6 +152,9 @@ def threads(process: Process) -> Finding:
 
     The seccomp profile of Docker before 20.10.10 refuses `clone3`, through which glibc 2.34 and later starts
     threads. Every library then stops with `pthread_create failed: Operation not permitted`.
+
+    Why a failure is certain: preflight has made the call itself and was refused, as the lab shows under a real
+    seccomp filter.
     """
     if not process.threads_blocked:
         return unknown("no thread was tried") if process.threads_blocked is None else ok("no filter refuses threads")

@@ -10,6 +10,7 @@ from preflight.predict.cuda_versions import numbers
 from preflight.predict.fabric import Transport
 from preflight.predict.nccl_settings import Settings
 from preflight.predict.premises import NCCL, SETTINGS
+from preflight.predict.shape import Shape
 from preflight.text import dotted, listed
 
 from ._shared import pip_install, remove
@@ -59,21 +60,25 @@ def wheels_collide(
     after=["net.nccl_interface", "rdma.verbs", "rdma.ports", "rdma.selection"],
     assumes=[NCCL, SETTINGS],
 )
-def network(settings: Settings, transport: Transport, net_plugin: NetPlugin | None) -> Finding:
+def network(settings: Settings, transport: Transport, net_plugin: NetPlugin | None, shape: Shape) -> Finding:
     """The network that NCCL_NET and NCCL_NET_PLUGIN ask for exists.
 
     `NCCL_NET` turns the fall-back to TCP into an error, even on one node: `Failed to initialize any NET
     plugin`. A plugin that is named and not found, or that lacks a library, is passed over in silence, and
     warns. A plugin that loads comes before NCCL's own InfiniBand code.
+
+    Why a failure is certain: `ncclNetInit` gives up where no network of that name has a device (NCCL's
+    `src/plugin/net.cc`). Only NCCL's own two names can fail, and only where there is no plugin.
     """
     if transport.name is None and settings.text("NCCL_NET"):
+        may_be_a_plugin = net_plugin is not None or settings["NCCL_NET"].value.lower() not in ("ib", "socket")
         return fail(
             'NCCL will not start: "Failed to initialize any NET plugin"',
             f"{settings['NCCL_NET']}, but no such network has a device here",
             fixes=[remove(settings["NCCL_NET"])],
         ).unless(
-            (net_plugin is not None or settings["NCCL_NET"].value.lower() not in ("ib", "socket"))
-            and "a plugin may answer to that name"
+            (may_be_a_plugin and "a plugin may answer to that name")
+            or (shape.nodes * shape.ranks == 1 and "a job of one rank may never start NCCL")
         )
     if net_plugin and net_plugin.missing_libraries:
         observed = f"{net_plugin.path} needs {listed(net_plugin.missing_libraries)}"
@@ -82,4 +87,6 @@ def network(settings: Settings, transport: Transport, net_plugin: NetPlugin | No
         setting = settings["NCCL_NET_PLUGIN"]
         fixes = [Advice("Add the plugin's folder to LD_LIBRARY_PATH."), remove(setting)]
         return warn("NCCL will go on without the plugin", f"{setting}, which the loader does not find", fixes=fixes)
+    if transport.name == "Socket" and (shape.nodes == 1 or not transport.certain):
+        return ok("NCCL has a network to start with")
     return ok(f"NCCL's network is {transport.name}") if transport.name else skip("NCCL finds no interface")

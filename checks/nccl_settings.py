@@ -64,6 +64,10 @@ def values(settings: Settings, nccl_version: NcclVersion) -> Finding:
     NCCL reads numbers as C does: `true` is 0, `4M` is 4 and `010` is 8. It ignores an unknown `NCCL_DEBUG`
     level or socket family. These warn. PyTorch stops on a flag that is not a boolean, and NCCL from 2.24 on an
     unknown algorithm or protocol; those fail.
+
+    Why a failure is certain: PyTorch throws on such a flag as it makes the process group (`c10d/Utils.hpp`). NCCL
+    returns an error for an unknown name (`parseList` in `src/graph/tuning.cc`); that fails only where the job's
+    NCCL was found and is a release that does so.
     """
     misread = list(nccl_values.misread(settings, nccl_version))
     if not misread:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from preflight.facts import Fact, known
 from preflight.facts.job import Job
 from preflight.facts.network import Address, Network, OwnName, Routing
@@ -10,9 +12,10 @@ from preflight.facts.snapshot import Snapshot
 from preflight.finding import Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import Advice, Fix, HostNetwork, SetVariable, UnsetVariable
 from preflight.predict.addresses import describe, is_loopback, span
-from preflight.predict.fabric import Fabric, Transport
+from preflight.predict.fabric import Fabric, Hca, Transport
 from preflight.predict.gloo import Gloo
 from preflight.predict.interfaces import best_interface, flaw
+from preflight.predict.name_list import naming
 from preflight.predict.nccl_settings import Settings, meant
 from preflight.predict.nccl_sockets import Sockets
 from preflight.predict.premises import GLOO, NCCL, NODES, SETTINGS, TORCH
@@ -25,8 +28,9 @@ _NO_INTERFACE = Advice("Bring up an interface that the job's other nodes can rea
 _OLDER_NCCL = "an NCCL before 2.28.3 would choose otherwise, and the job's was not found"
 
 
-def _use_for_nccl(name: str | None) -> Fix:
-    return SetVariable("NCCL_SOCKET_IFNAME", f"={name}") if name else _NO_INTERFACE
+def _use_for_nccl(network: Network, *names: str | None) -> Fix:
+    wanted, present = list(filter(None, names)), (each.interface for each in network.addresses)
+    return SetVariable("NCCL_SOCKET_IFNAME", naming(wanted, present)) if wanted else _NO_INTERFACE
 
 
 def _on_offer(network: Network, asked: str = "") -> str:
@@ -44,6 +48,10 @@ def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routi
     wildcards, spaces or quotes, and once it is set NCCL has no fallback. An interface needs an address, and
     from NCCL 2.28.3 a carrier. `NCCL_COMM_ID` overrides the list. With nothing left, NCCL stops with
     `Bootstrap : no socket interface found`.
+
+    Why a failure is certain: both errors end NCCL's start (`src/bootstrap.cc`, `src/misc/socket.cc`), and the lab
+    compares the choice with that of two real releases. It warns where the choice depends on a release that was not
+    found.
     """
     if sockets.bootstrap and sockets.data:
         return ok(f"NCCL starts on {describe(sockets.bootstrap)}")
@@ -55,7 +63,7 @@ def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routi
     causes = [settings[name] for name in ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY") if name in settings]
     bare = meant(settings.text("NCCL_SOCKET_IFNAME") or "")
     names = {each.interface for each in network.addresses if each.running}
-    fix = SetVariable("NCCL_SOCKET_IFNAME", bare) if bare.lstrip("=") in names else _use_for_nccl(best)
+    fix = _use_for_nccl(network, bare.lstrip("=") if bare.lstrip("=") in names else best)
     is_family = "NCCL_SOCKET_FAMILY" in settings and (
         len(causes) == 1 or (bare == causes[0].value and bare.lstrip("=") in names)
     )
@@ -76,6 +84,10 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
     NCCL takes the first interface whose name fits and never looks at routes: `^docker0` lets `lo` in, and
     before 2.28.3 an interface that is down will do. Fails on loopback, on a link that is down and on a
     container bridge that is not the way to the master. Warns on a link-local address or another bridge.
+
+    Why a failure is certain: NCCL gives its peers this one address and has no other to try (`src/bootstrap.cc`). A
+    loopback or container bridge address leads a peer to its own machine, and a link without a carrier receives
+    nothing.
     """
     address = sockets.bootstrap
     problem = flaw(address, known(routing)) if address else None
@@ -85,7 +97,7 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
         "the job's other nodes will not reach NCCL here, and will hang",
         f"NCCL picks {describe(address)}, which is {problem}",
         "an interface on the network that the nodes share",
-        fixes=[_use_for_nccl(best_interface(network, known(routing)))],
+        fixes=[_use_for_nccl(network, best_interface(network, known(routing)))],
     ).unless(
         problem in ("link-local", "a bridge")
         or (names_loopback(multi_node) and "with a loopback master the nodes may share this machine")
@@ -94,7 +106,7 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
 
 
 @check("net.nccl_route", blame="job", after=["net.nccl_address", "net.master"])
-def nccl_route(multi_node: Job, sockets: Sockets, routing: Routing, fabric: Fact[Fabric]) -> Finding:
+def nccl_route(multi_node: Job, sockets: Sockets, network: Network, routing: Routing, fabric: Fact[Fabric]) -> Finding:
     """NCCL's interface has a route to the master.
 
     Without one, NCCL may have picked a storage or management network that the nodes do not share. This is
@@ -106,7 +118,11 @@ def nccl_route(multi_node: Job, sockets: Sockets, routing: Routing, fabric: Fact
     name = sockets.bootstrap.interface.partition(":")[0]
     if name in routing.to_master:
         return ok(f"{name} has a route to the master")
-    if name.startswith("ib") or routing.kinds.get(name) == "ipoib" or name in _roce_interfaces(known(fabric)):
+    if (
+        name.startswith("ib")
+        or routing.kinds.get(name) == "ipoib"
+        or name in _interfaces_of(getattr(fabric, "used", ()))
+    ):
         return skip(f"{name} is on the fabric, which need not lead to the master")
     if name == "lo":
         return skip("an address on lo is announced over the node's other interfaces")
@@ -116,16 +132,18 @@ def nccl_route(multi_node: Job, sockets: Sockets, routing: Routing, fabric: Fact
         "NCCL will start on a network that the other nodes may not be on",
         f"NCCL picks {describe(sockets.bootstrap)}, which has no route to {multi_node.master_addr}",
         f"{routing.to_master[0]}, which has",
-        fixes=[_use_for_nccl(routing.to_master[0])],
+        fixes=[_use_for_nccl(network, routing.to_master[0])],
     )
 
 
-def _roce_interfaces(fabric: Fabric | None) -> set[str]:
-    return {gid.interface for hca in fabric.used for gid in hca.port.gids or ()} if fabric else set()
+def _interfaces_of(hcas: Iterable[Hca]) -> set[str]:
+    return {gid.interface for hca in hcas if not hca.lost for gid in hca.port.gids or ()}
 
 
 @check("net.nccl_sockets", blame="job", after=["net.nccl_address"])
-def nccl_sockets(multi_node: Job, sockets: Sockets, transport: Transport, routing: Fact[Routing]) -> Finding:
+def nccl_sockets(
+    multi_node: Job, sockets: Sockets, transport: Transport, network: Network, routing: Fact[Routing]
+) -> Finding:
     """Every interface that NCCL sends TCP traffic over leads to other nodes.
 
     Without RDMA, NCCL spreads its traffic over all the interfaces that match, up to 16. One stray veth or
@@ -136,11 +154,11 @@ def nccl_sockets(multi_node: Job, sockets: Sockets, transport: Transport, routin
     flaws = {address: flaw(address, known(routing)) for address in sockets.data}
     sound = [address.interface for address, problem in flaws.items() if not problem]
     if len(sound) == len(flaws):
-        return ok(f"TCP over {listed(sound)}")
+        return ok(f"{listed(sound)} can face other nodes")
     return warn(
-        "NCCL will also send over an interface that leads to no other node",
+        f"NCCL {'will' if transport.certain else 'may'} also send over an interface that leads to no other node",
         joined(f"{describe(address)} is {problem}" for address, problem in flaws.items() if problem),
-        fixes=[_use_for_nccl(",".join(sound))],
+        fixes=[_use_for_nccl(network, *sound)],
     )
 
 
@@ -153,7 +171,8 @@ def subnets(
     Otherwise Linux sends all their traffic through the first of them, whichever NCCL was told to use, and any
     of them answers ARP for all. Only subnets that carry the job's TCP or RoCE traffic are judged.
     """
-    used = {each.interface for each in (sockets.data if transport.name == "Socket" else ())} | _roce_interfaces(fabric)
+    over_tcp = transport.name == "Socket"
+    used = {each.interface for each in sockets.data} if over_tcp else _interfaces_of(fabric.carrying)
     groups: dict[tuple[int, int], dict[str, Address]] = {}
     for address in network.addresses:
         if not flaw(address, routing):
@@ -211,6 +230,9 @@ def gloo_interface(environment: Environment, gloo: Gloo, network: Network, routi
 
     Gloo takes exact names only: NCCL's prefixes, `^` and `=` do not work here, and one wrong name stops it
     with `Unable to find address for`. Many NCCL jobs make a Gloo group too, so for them this warns.
+
+    Why a failure is certain: Gloo throws on any name without an address (`gloo/transport/tcp/device.cc`), and
+    PyTorch opens every name in the list (`ProcessGroupGloo.cpp`).
     """
     if not gloo.by_name:
         return skip("GLOO_SOCKET_IFNAME is not set")
@@ -245,6 +267,9 @@ def gloo_address(
     Gloo takes the address of the node's own name, and silently accepts the 127.0.1.1 that Debian and Ubuntu
     give it; where the name does not resolve it takes loopback. Peers then get `connectFullMesh failed` or
     hang. Fails for a Gloo job, and warns for an NCCL job, which may make a Gloo group too.
+
+    Why a failure is certain: Gloo gives its peers the address that it listens on and has no other to try
+    (`gloo/transport/tcp/device.cc`), as real torchrun shows with 127.0.1.1.
     """
     if not gloo.ips:
         return unknown("Gloo finds no address")

@@ -62,6 +62,10 @@ def hostname(job: Job, own_name: OwnName, network: Network, torch: Fact[Torch]) 
     master, and they retry for ever with `The IPv6 network addresses of (...) cannot be retrieved`. That
     fails, unless `--local-addr` is given and the endpoint is loopback. For other jobs it warns. A name of
     digits alone is read as an IPv4 address, with the same effect.
+
+    Why a failure is certain: torchrun makes the same look-up, and neither catches the error nor has another name to
+    give (`torch/distributed/elastic/rendezvous/utils.py`). Real torchrun shows both the error and the hang. A
+    temporary error on several nodes warns.
     """
     name, lookup = own_name.name, own_name.lookup
     is_misread = name.isdecimal() and not is_own(lookup, network)
@@ -94,6 +98,9 @@ def master(job: Job, paths: dict[str, Fact[Path]], runtime: Runtime, environment
     and has not started listening. No route fails. Filtered, an unreachable host and an unresolvable name fail
     under Slurm, where the master is known to be up. Elsewhere they warn, since pods and their names appear
     minutes apart; only a name that is denied outright, outside any container or elastic job, fails.
+
+    Why a failure is certain: the job makes the same connection to the same address, and cannot start without it
+    (`torch/distributed/elastic/rendezvous`). Whatever a master that starts later could explain is a warning.
     """
     if not job.master:
         return skip("the job names no master")
@@ -123,6 +130,8 @@ def reach(job: Job, paths: dict[str, Fact[Path]]) -> Finding:
 
     Tells open, refused, filtered, no route and unresolvable apart. Refused warns, since the path itself may be
     open; the others fail.
+
+    Why a failure is certain: you asked for this path, and the connection was really tried.
     """
     if not job.reach:
         return skip("no --reach was given")
@@ -147,6 +156,9 @@ def loop(
 
     Even on one node, ranks find each other over TCP at the address that NCCL or Gloo picks. A firewall that lets
     in only 127.0.0.1 hangs them. preflight listens there on an ephemeral port, and connects.
+
+    Why a failure is certain: the connection was really tried, at the address where every rank must reach the others
+    (NCCL's `src/bootstrap.cc`, Gloo's `gloo/transport/tcp/device.cc`).
     """
     tried, variable = (nccl_loop, "NCCL") if shape.backend == "nccl" else (gloo_loop, "GLOO")
     if not isinstance(tried, Loop):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from preflight.facts import Fact, Failed, known
+from preflight.facts.gpu import Nvml, Pci
 from preflight.facts.node import Machine
 from preflight.facts.rdma import Rdma
 from preflight.facts.site import HardwareLog, History, Policy
@@ -16,6 +17,7 @@ from preflight.fixes import Advice
 from preflight.predict import inventory
 from preflight.predict.cuda_versions import numbers
 from preflight.predict.inventory import GpuInventory
+from preflight.predict.port_roles import are_spare
 from preflight.text import counted, listed, size
 
 from ._shared import REBOOT, joined
@@ -124,10 +126,11 @@ def like_baseline(baseline: Snapshot, machine: Machine, gpu_inventory: GpuInvent
 
 
 @check("node.lost", blame="node", after=["gpu.driver", "gpu.lost", "gpu.expected", "rdma.expected", "node.baseline"])
-def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None) -> Finding:
+def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
     """Under the Slurm commands: the node still has the GPUs and active ports that it had when last healthy.
 
     It needs no config. Ports that were never active are ignored. An administrator's resume accepts the loss.
+    The loss of a storage, management or ordinary Ethernet port only warns.
     """
     active = inventory.active_ports(rdma)
     # By count, since a reboot may rename the adapters.
@@ -137,8 +140,13 @@ def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None) -> Fi
     losses = [f"{gpu_inventory.number} of {history.gpus} GPUs"] * (gpu_inventory.number < history.gpus)
     losses += [f"{listed(gone)} no longer active"] * bool(gone)
     if losses:
-        return fail("the node has lost hardware", joined(losses), fixes=[_CHECK_LINK if gone else _REPAIR])
+        finding = fail("the node has lost hardware", joined(losses), fixes=[_CHECK_LINK if gone else _REPAIR])
+        return finding.aside(gpu_inventory.number >= history.gpus and _off_the_fabric(gone, rdma, nvml, pci))
     return ok("nothing is lost since the node was last healthy")
+
+
+def _off_the_fabric(ports: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> str | None:
+    return "the port does not seem to be part of the GPUs' fabric" if are_spare(ports, rdma, nvml, pci) else None
 
 
 def _growth(history: History, port: str, counters: tuple[str, ...]) -> int:
@@ -154,45 +162,38 @@ def _followed(history: History) -> list[str]:
 
 
 @check("rdma.flaps", blame="node", after=["node.lost"])
-def flaps(history: History, policy: Policy) -> Finding:
+def flaps(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
     """Under the Slurm commands: no port that is in use keeps going down.
 
     Fails once `link_downed` has grown by 3 within 24 hours (`link_flaps`, `window_hours`). The count since boot
-    says nothing, so the first run only takes a reading.
+    says nothing, so the first run only takes a reading. A storage or management port only warns.
     """
     downs = {port: _growth(history, port, ("link_downed",)) for port in _followed(history)}
-    flapping = [
-        f"{port} went down {count} times"
-        for port, count in downs.items()
-        if count >= max(1, policy.thresholds.link_flaps)
-    ]
-    if flapping:
-        return fail(
-            "a link is flapping", joined(flapping) + f" in {policy.thresholds.window_hours:g} h", fixes=[_CHECK_LINK]
-        )
+    if flapping := [port for port, count in downs.items() if count >= max(1, policy.thresholds.link_flaps)]:
+        observed = joined(f"{port} went down {downs[port]} times" for port in flapping)
+        finding = fail("a link is flapping", f"{observed} in {policy.thresholds.window_hours:g} h", fixes=[_CHECK_LINK])
+        return finding.aside(_off_the_fabric(flapping, rdma, nvml, pci))
     return ok("no link is flapping") if downs else skip("there are no two readings of an active port")
 
 
 @check("rdma.errors", blame="node", after=["node.lost", "rdma.flaps"])
-def link_errors(history: History, policy: Policy) -> Finding:
+def link_errors(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
     """Under the Slurm commands: no port that is in use gathers errors.
 
     Fails where symbol, receive, integrity and overrun errors together grow by more than 120 an hour
-    (`link_errors_per_hour`), averaged over the readings in the window, and over no less than an hour.
+    (`link_errors_per_hour`), averaged over the readings in the window, and over no less than an hour. A storage or
+    management port only warns.
     """
     names = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
     if not _followed(history):
         return skip("there are no two readings of an active port")
     hours = max(1.0, (history.samples[-1].time - history.samples[0].time) / 3600)
     rates = {port: _growth(history, port, names) / hours for port in _followed(history)}
-    bad = [
-        f"{port} has {rate:.0f} errors an hour"
-        for port, rate in rates.items()
-        if rate > policy.thresholds.link_errors_per_hour
-    ]
-    return (
-        fail("a link is corrupting packets", joined(bad), fixes=[_CHECK_LINK]) if bad else ok("no link gathers errors")
-    )
+    if bad := [port for port, rate in rates.items() if rate > policy.thresholds.link_errors_per_hour]:
+        observed = joined(f"{port} has {rates[port]:.0f} errors an hour" for port in bad)
+        finding = fail("a link is corrupting packets", observed, fixes=[_CHECK_LINK])
+        return finding.aside(_off_the_fabric(bad, rdma, nvml, pci))
+    return ok("no link gathers errors")
 
 
 @check("node.kernel_log", blame="node")

@@ -1,4 +1,4 @@
-"""UCX's variables and config files. Plain NCCL ignores them, so they fail only an MPI job."""
+"""UCX's variables and config files. Plain NCCL ignores them, so they fail only an MPI job that insists on UCX."""
 
 from __future__ import annotations
 
@@ -26,11 +26,20 @@ from ._shared import joined, not_inherited, remove, rename
 _SWITCHES = ("UCX_SYSV_HUGETLB_MODE", "UCX_POSIX_HUGETLB_MODE", "UCX_MM_HUGETLB_MODE", "UCX_MEMTYPE_CACHE")
 _SWITCH_VALUES = ("y", "yes", "on", "1", "n", "no", "off", "0", "try", "maybe", "auto")
 _SIZES = ("UCX_RNDV_THRESH", "UCX_ZCOPY_THRESH", "UCX_BCOPY_THRESH")
+_NCCL_TESTS = r"(reduce|gather|scatter|broadcast|alltoall|sendrecv|hypercube)_perf(_mpi)?$"
 _SIZE = r"(?i)((intra|inter):)?\s*(auto|inf|-?[0-9]+([kmgt]b?|b)?)\s*"
 
 
-def _unused(job: Job, ucx: Fact[Ucx]) -> str | None:
-    return None if job.launcher == "mpi" and isinstance(ucx, Ucx) else "the job may not use UCX"
+def _unused(job: Job, ucx: Fact[Ucx], environment: Environment) -> str | None:
+    if job.launcher != "mpi" or not isinstance(ucx, Ucx):
+        return "the job may not use UCX"
+    return None if environment.variables.get("OMPI_MCA_pml") == "ucx" else "MPI may go on without UCX"
+
+
+def _may_carry_gpu_buffers(job: Job, shape: Shape, enabled: set[str]) -> bool:
+    """A job that keeps UCX on TCP uses MPI only to start, and NCCL's own tests hand MPI only host buffers."""
+    is_for_starting = "tcp" in enabled and not enabled & (model.RDMA_TRANSPORTS | {"cuda_ipc", "gdr_copy"})
+    return shape.uses_gpus and not (is_for_starting or re.search(_NCCL_TESTS, job.entry_script or ""))
 
 
 @check("ucx.names", blame="job")
@@ -57,12 +66,17 @@ def names(ucx_settings: UcxSettings, environment: Environment) -> Finding:
 
 
 @check("ucx.values", blame="job", assumes=[SETTINGS])
-def values(ucx_settings: UcxSettings, ucx_files: UcxFiles, job: Job, ucx: Fact[Ucx]) -> Finding:
+def values(
+    ucx_settings: UcxSettings, ucx_files: UcxFiles, job: Job, ucx: Fact[Ucx], environment: Environment
+) -> Finding:
     """UCX will read its switches, thresholds and ucx.conf as they were meant.
 
     A switch takes `y`, `n` or `try`; `true` and `false` are errors. `UCX_ALLOC` without `md` strips the shared
     memory transports of their allocator and crashes them. `ucx.conf` is an INI file, where `export` sets
     nothing.
+
+    Why a failure is certain: UCX does not start with a value that it cannot parse (`src/ucs/config/parser.c`). Open
+    MPI then goes on without UCX (`pml_ucx_component.c`), so this fails only an MPI job with `OMPI_MCA_pml=ucx`.
     """
     for setting in (ucx_settings[name] for name in _SWITCHES if name in ucx_settings):
         if setting.value.lower() not in _SWITCH_VALUES:
@@ -72,12 +86,12 @@ def values(ucx_settings: UcxSettings, ucx_files: UcxFiles, job: Job, ucx: Fact[U
                 str(setting),
                 "y, n or try",
                 fixes=[SetVariable(setting.name, better)],
-            ).unless(_unused(job, ucx))
+            ).unless(_unused(job, ucx, environment))
     for setting in (ucx_settings[name] for name in _SIZES if name in ucx_settings):
         if not all(re.fullmatch(_SIZE, part) for part in setting.value.split(",")):
             expected = "a size such as 8k, or auto or inf"
             finding = fail('UCX will not start: "Invalid value"', str(setting), expected, fixes=[remove(setting)])
-            return finding.unless(_unused(job, ucx))
+            return finding.unless(_unused(job, ucx, environment))
     if "UCX_ALLOC" in ucx_settings and "md" not in ucx_settings["UCX_ALLOC"].value:
         setting = ucx_settings["UCX_ALLOC"]
         return warn("UCX's shared memory transports may crash", f"{setting} leaves out md", fixes=[remove(setting)])
@@ -94,11 +108,18 @@ def values(ucx_settings: UcxSettings, ucx_files: UcxFiles, job: Job, ucx: Fact[U
 
 
 @check("ucx.transports", blame="job", assumes=[SETTINGS])
-def transports(ucx_settings: UcxSettings, job: Job, shape: Shape, rdma: Fact[Rdma], ucx: Fact[Ucx]) -> Finding:
+def transports(
+    ucx_settings: UcxSettings, job: Job, shape: Shape, rdma: Fact[Rdma], ucx: Fact[Ucx], environment: Environment
+) -> Finding:
     """UCX_TLS leaves the transports that the job needs.
 
-    A multi-node job needs TCP or an RDMA transport that has a device. A GPU job needs `cuda_copy`, or UCX takes
-    GPU buffers for host memory and crashes. An entry that UCX does not know warns.
+    A multi-node job needs TCP or an RDMA transport that has a device. An entry that UCX does not know warns. So does
+    a GPU job's list without `cuda_copy`, since UCX then takes GPU buffers for host memory and crashes. That is not
+    reported for nccl-tests, or for a list such as `UCX_TLS=tcp`, which is usual where MPI only starts an NCCL job.
+
+    Why a failure is certain: UCX does not start, or reaches no peer, without a usable transport
+    (`src/ucp/core/ucp_context.c`). Open MPI can go on without UCX (`pml_ucx_component.c`), so this fails only an
+    MPI job with `OMPI_MCA_pml=ucx`.
     """
     if not ucx_settings.text("UCX_TLS"):
         return skip("UCX_TLS is not set")
@@ -111,7 +132,7 @@ def transports(ucx_settings: UcxSettings, job: Job, shape: Shape, rdma: Fact[Rdm
             'UCX will not connect: "no usable transports/devices"',
             f"{setting} leaves nothing that {'reaches another node' if job.nnodes > 1 else 'has a device here'}",
             fixes=[remove(setting)],
-        ).unless(_unused(job, ucx))
+        ).unless(_unused(job, ucx, environment))
     strange = [
         each for each in model.transport_entries(setting.value) if each.lstrip("\\") not in model.TRANSPORT_NAMES
     ]
@@ -124,7 +145,7 @@ def transports(ucx_settings: UcxSettings, job: Job, shape: Shape, rdma: Fact[Rdm
             f"{listed(map(repr, strange))} in {setting}",
             fixes=[fix],
         )
-    if shape.uses_gpus and "cuda_copy" not in enabled:
+    if "cuda_copy" not in enabled and _may_carry_gpu_buffers(job, shape, enabled):
         fix = remove(setting) if setting.value.startswith("^") else SetVariable("UCX_TLS", f"{setting.value},cuda")
         return warn(
             "UCX will crash if MPI or the job hands it a GPU buffer", f"{setting} leaves out cuda_copy", fixes=[fix]
@@ -133,11 +154,17 @@ def transports(ucx_settings: UcxSettings, job: Job, shape: Shape, rdma: Fact[Rdm
 
 
 @check("ucx.devices", blame="job", assumes=[SETTINGS])
-def devices(ucx_settings: UcxSettings, network: Network, rdma: Rdma | None, job: Job, ucx: Fact[Ucx]) -> Finding:
+def devices(
+    ucx_settings: UcxSettings, network: Network, rdma: Rdma | None, job: Job, ucx: Fact[Ucx], environment: Environment
+) -> Finding:
     """UCX_NET_DEVICES names devices that exist.
 
     It takes exact names: an interface, or an active port as `mlx5_0:1`. The port may be left out from UCX 1.21,
     which also brings `^`; ranges come with 1.22.
+
+    Why a failure is certain: UCX opens only the network devices that the list names (`src/ucp/core/ucp_context.c`),
+    so none reaches another node. Open MPI can go on without UCX (`pml_ucx_component.c`), so this fails only an MPI
+    job with `OMPI_MCA_pml=ucx`.
     """
     value = ucx_settings.text("UCX_NET_DEVICES") or "all"
     if value == "all":
@@ -169,7 +196,7 @@ def devices(ucx_settings: UcxSettings, network: Network, rdma: Rdma | None, job:
             if completed
             else remove(ucx_settings["UCX_NET_DEVICES"])
         ],
-    ).unless(len(missing) < len(entries) or job.nnodes == 1 or _unused(job, ucx))
+    ).unless(len(missing) < len(entries) or job.nnodes == 1 or _unused(job, ucx, environment))
 
 
 @check("ucx.host_settings", blame="container")

@@ -4,6 +4,8 @@ from typing import NamedTuple, Optional
 
 # The buffers of one NCCL connection at the default NCCL_BUFFSIZE.
 CONNECTION_BYTES = 9_637_888
+# The rate of the InfiniBand ports through which an HGX board manages its NVSwitches.
+SWITCH_PORT_GBPS = 100
 
 
 class Gid(NamedTuple):
@@ -33,6 +35,8 @@ class RdmaDevice(NamedTuple):
     access: str
     driver: str = ""
     pci_path: str = ""
+    # its PCI product data (VPD) marks it as the NVSwitches' own; only root can read that
+    manages_switches: bool = False
 
 
 class Rdma(NamedTuple):

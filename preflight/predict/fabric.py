@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from preflight.facts import Absent, Fact, Failed
+from preflight.facts.gpu import GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
+from preflight.facts.network import Routing
 from preflight.facts.rdma import Rdma, RdmaDevice, RdmaPort, Verbs
 from preflight.facts.software import NetPlugin
 from preflight.predict import name_list
 from preflight.predict.name_list import NameList
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_sockets import Sockets
+from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, is_efa, port_roles
 
 _PCI_ORDER = "NCCL_IB_DEVICE_PCI_ORDER"
 _OFI_NAMES = ("libfabric", "aws libfabric", "ofi")
@@ -27,6 +31,8 @@ class Hca(NamedTuple):
     named: bool
     # one of the stages, or empty
     lost: str
+    # as in port_roles
+    role: str
 
     def __str__(self) -> str:
         return f"{self.device.name}:{self.port.number}"
@@ -46,6 +52,10 @@ class Fabric(NamedTuple):
     # why the built-in rules may not apply, or empty
     overridden: str
     most: int
+    # the GPUs may reach those of the job's other nodes over NVLink
+    has_nvlink: bool
+    # nothing but TCP is left to NCCL without these ports
+    falls_to_tcp: bool
 
     @property
     def wanted(self) -> tuple[Hca, ...]:
@@ -56,30 +66,82 @@ class Fabric(NamedTuple):
     def used(self) -> tuple[Hca, ...]:
         return () if self.tcp_meant else tuple(hca for hca in self.wanted if not hca.lost)[: self.most]
 
+    @property
+    def compute(self) -> tuple[Hca, ...]:
+        """The active ports of the fabric, whether or not the job selects them."""
+        return tuple(hca for hca in (*self.ports, *self.efa) if hca.active and hca.role == COMPUTE)
+
+    @property
+    def needed(self) -> tuple[Hca, ...]:
+        """The ports whose loss would cost the job something: the fabric's, or else those that stand in for it."""
+        return _foremost((*self.wanted, *self.efa))
+
+    @property
+    def carrying(self) -> tuple[Hca, ...]:
+        """The InfiniBand and RoCE ports that will carry the traffic, or would once the job could reach them."""
+        hcas = self.used if _foremost(self.used) else self.wanted
+        best = _foremost(hcas)
+        # A GPU takes the widest path. To a lone adapter on the other socket, that may be narrower than to a slow one.
+        return tuple(hca for hca in hcas if hca in best or (hca.role == SIDE and len(best) == 1))
+
+    def spared(self, lost: Iterable[Hca]) -> str:
+        """Why the job may be no worse off without these ports, or empty."""
+        if self.has_nvlink:
+            return "nodes of one NVLink domain need no adapter"
+        return "" if any(hca.role == COMPUTE for hca in lost) else "these ports may not be meant for the job's traffic"
+
+
+def _foremost(hcas: Sequence[Hca]) -> tuple[Hca, ...]:
+    by_role = (tuple(hca for hca in hcas if hca.role == role) for role in (COMPUTE, POSSIBLE, SIDE))
+    return next(filter(None, by_role), ())
+
 
 def fabric(
-    rdma: Rdma | None, verbs: Fact[Verbs], settings: Settings, nccl_version: NcclVersion, net_plugin: Fact[NetPlugin]
+    rdma: Rdma | None,
+    verbs: Fact[Verbs],
+    settings: Settings,
+    nccl_version: NcclVersion,
+    net_plugin: Fact[NetPlugin],
+    nvml: Fact[Nvml],
+    pci: Fact[Pci],
+    gpu_kernel: Fact[GpuKernel],
+    routing: Fact[Routing],
 ) -> Fabric:
     version = nccl_version.number
     most = 32 if version > (2, 18, 3) else 16
     names = name_list.parse(settings.text("NCCL_IB_HCA") or "", most, version)
-    hcas = [
-        Hca(
-            device,
-            port,
-            names.selects(device.name, port.number),
-            names.spells_out(device.name, port.number),
-            _lost(device, verbs),
-        )
-        for device in _in_order(rdma, verbs, version >= (2, 29, 7) and bool(settings.integer(_PCI_ORDER, 1)))
-        for port in device.ports
-    ]
-    efa = tuple(hca for hca in hcas if hca.device.driver == "efa" or hca.device.name.startswith("efa_"))
-    ports = tuple(hca for hca in hcas if hca.port.link_layer in ("InfiniBand", "Ethernet") and hca not in efa)
-    plugin = _working(net_plugin)
-    is_foreign = plugin is not None and (plugin.kind == "other" or (plugin.kind == "ofi" and bool(efa)))
+    roles = port_roles(rdma, nvml, pci, routing)
+    hcas = []
+    for device in _in_order(rdma, verbs, version >= (2, 29, 7) and bool(settings.integer(_PCI_ORDER, 1))):
+        for port in device.ports:
+            if role := roles.get(f"{device.name}:{port.number}"):
+                named = names.spells_out(device.name, port.number)
+                # Whoever names a port means it to be the job's fabric.
+                role = COMPUTE if named and role in (POSSIBLE, SIDE) else role
+                hcas.append(
+                    Hca(device, port, names.selects(device.name, port.number), named, _lost(device, verbs), role)
+                )
+    efa = tuple(hca for hca in hcas if is_efa(hca.device))
+    ports = tuple(hca for hca in hcas if not is_efa(hca.device))
+
+    # Images ship aws-ofi-nccl for any machine. It drives EFA and Slingshot, and leaves InfiniBand and RoCE to NCCL.
+    plugin, has_verbs_fabric = _working(net_plugin), any(hca.role == COMPUTE for hca in ports)
+    forced = (settings.text("NCCL_NET") or "").lower()
+    uses_libfabric = bool(efa) or not has_verbs_fabric or forced in _OFI_NAMES
+    is_foreign = plugin is not None and (plugin.kind == "other" or (plugin.kind == "ofi" and uses_libfabric))
     overridden = f"the plugin {plugin.path} chooses for itself" if plugin and is_foreign else ""
-    return Fabric(ports, efa, names, _tcp_meant(settings), overridden, most)
+    has_nvlink = _has_nvlink(nvml, gpu_kernel, settings)
+    # Any plugin needs the devices of the fabric. On a node with none, one that was not seen may have its own network.
+    is_unseen = isinstance(net_plugin, Failed) and not (efa or has_verbs_fabric)
+    falls_to_tcp = not (overridden or is_unseen or has_nvlink or forced not in ("", "socket"))
+    return Fabric(ports, efa, names, _tcp_meant(settings), overridden, most, has_nvlink, falls_to_tcp)
+
+
+def _has_nvlink(nvml: Fact[Nvml], gpu_kernel: Fact[GpuKernel], settings: Settings) -> bool:
+    """NCCL's mnnvl.cc. Whether the other nodes are in the same domain cannot be seen from this one."""
+    is_member = any(gpu.fabric and gpu.fabric.multi_node for gpu in getattr(nvml, "gpus", ()))
+    is_allowed = settings.integer("NCCL_MNNVL_ENABLE", 2) and settings.integer("NCCL_CUMEM_ENABLE", 1)
+    return bool(is_member and is_allowed and getattr(gpu_kernel, "imex_channels", True))
 
 
 def _in_order(rdma: Rdma | None, verbs: Fact[Verbs], by_pci: bool) -> list[RdmaDevice]:
@@ -117,6 +179,8 @@ def job_fabric(multi_node: Job, fabric: Fabric) -> Fact[Fabric]:
     """The fabric, for checks that apply only where the job means to cross it."""
     if not fabric.ports:
         return Absent("no InfiniBand or RoCE port")
+    if fabric.efa and not any(hca.role == COMPUTE for hca in fabric.ports):
+        return Absent("the node's fabric is EFA")
     return Absent(f"{fabric.tcp_meant} says that TCP is meant") if fabric.tcp_meant else fabric
 
 
@@ -124,6 +188,8 @@ class Transport(NamedTuple):
     # as NCCL's log names it: IB, Socket, IBext, Libfabric; Plugin for one that is not modelled; None if none
     name: str | None
     hcas: tuple[Hca, ...] = ()
+    # False where NVLink, or a plugin that was not examined, may carry the traffic instead of TCP
+    certain: bool = True
 
 
 def transport(fabric: Fabric, settings: Settings, sockets: Sockets, net_plugin: Fact[NetPlugin]) -> Transport:
@@ -138,10 +204,11 @@ def transport(fabric: Fabric, settings: Settings, sockets: Sockets, net_plugin: 
         offers.append((Transport("IBext", reachable), forced.startswith(("ibext", "ucx", "nccl rdma"))))
     if kind == "ofi" and (efa or forced in _OFI_NAMES):
         offers.append((Transport("Libfabric", efa), forced in _OFI_NAMES))
-    if kind == "other":
+    if kind == "other" or (kind == "ofi" and fabric.overridden and not fabric.efa and not forced):
         offers.append((Transport("Plugin"), forced not in ("ib", "socket")))
     if reachable and not settings.integer("NCCL_IB_DISABLE", 0):
         offers.append((Transport("IB", reachable), forced == "ib"))
     if sockets.data:
-        offers.append((Transport("Socket"), forced == "socket"))
+        may_differ = fabric.has_nvlink or (isinstance(net_plugin, Failed) and not forced)
+        offers.append((Transport("Socket", certain=fabric.falls_to_tcp or not may_differ), forced == "socket"))
     return next((offer for offer, is_named in offers if is_named or not forced), Transport(None))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -44,3 +45,12 @@ def parse(text: str, most: int, version: tuple[int, ...]) -> NameList:
         if name:
             entries.append(Entry(name, None if is_open else number))
     return NameList(tuple(entries[:most]), excludes, exact)
+
+
+def naming(wanted: Sequence[str], present: Iterable[str]) -> str:
+    """A value that selects just these. It starts with `=` only where a plain name would take others as a prefix."""
+    names = {each.partition(":")[0] for each in wanted}
+    sweeps = any(each.startswith(tuple(names)) and each not in names for each in present)
+    text = ",".join(wanted)
+    # NCCL ignores an interface list of one character.
+    return f"={text}" if sweeps or len(text) < 2 else text

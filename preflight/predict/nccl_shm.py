@@ -36,6 +36,8 @@ class ShmNeed(NamedTuple):
     least: int
     # room for several communicators and the DataLoader's batches
     comfortable: int
+    # what NCCL takes for several communicators; None unless its release and the GPUs' peers were seen
+    typical: int | None = None
 
 
 def shm_need(
@@ -58,7 +60,8 @@ def shm_need(
     is_eager = version < (2, 22, 3) or not cumem or not values.integer("NCCL_RUNTIME_CONNECT", 1)
     pools = ranks if is_eager else int(shape.nodes > 1)
     least, typical = pools * pool, (ranks if pools else 0) * pool
-    if not (nccl_version.seen and _MEASURED[0] <= version < _MEASURED[1]):
+    is_measured = nccl_version.seen and _MEASURED[0] <= version < _MEASURED[1]
+    if not is_measured:
         least = 0
 
     is_blocked = isinstance(process, Process) and process.numa_calls_blocked
@@ -72,7 +75,10 @@ def shm_need(
             least += channels * ranks * connection if shape.nodes == 1 and nccl_version.seen else 0
     typical *= _COMMUNICATORS
     # It is an estimate, so a few bytes over a GiB must not ask for the next one.
-    return ShmNeed(least, max(policy.thresholds.shm, round(typical / GIB) * GIB if typical > GIB else typical))
+    comfortable = max(policy.thresholds.shm, round(typical / GIB) * GIB if typical > GIB else typical)
+    gpus = job_gpus.visible if isinstance(job_gpus, JobGpus) else ()
+    are_all_peers = bool(gpus) and all(len(gpu.peers or ()) >= len(gpus) - 1 for gpu in gpus)
+    return ShmNeed(least, comfortable, typical if is_measured and are_all_peers else None)
 
 
 def _has_cumem(values: Settings, version: tuple[int, ...], driver: tuple[int, int] | None) -> bool:

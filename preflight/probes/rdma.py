@@ -7,7 +7,7 @@ import re
 import socket
 
 from preflight.facts import Absent, Fact, Failed
-from preflight.facts.rdma import Gid, Rdma, RdmaDevice, RdmaPort
+from preflight.facts.rdma import SWITCH_PORT_GBPS, Gid, Rdma, RdmaDevice, RdmaPort
 from preflight.facts.site import Counters
 from preflight.probes.root import Root
 
@@ -16,6 +16,8 @@ _VERBS = "/sys/class/infiniband_verbs"
 _ACCESS = {"": "open", "ENOENT": "missing", "ENOTDIR": "missing", "EACCES": "denied", "EPERM": "denied"}
 # InfiniBand fills its table from the start; RoCE entries of a container can lie anywhere.
 _INFINIBAND_SLOTS = 16
+_SWITCH_MARK = "SMDL=SW_MNG"
+_VPD_BYTES = 1024
 _COUNTERS = (
     "link_downed",
     "symbol_error",
@@ -61,8 +63,12 @@ def _device(root: Root, name: str, node: str) -> RdmaDevice:
         access = "unmapped"
     else:
         access = "missing" if root.exists(_VERBS) else "no module"
-    driver = os.path.basename(root.resolve(f"{folder}/device/driver"))
-    return RdmaDevice(name, ports, node, access, driver, root.resolve(f"{folder}/device"))
+    # Soft-RoCE has no PCI device, and names the interface that it runs on.
+    driver = "rxe" if root.exists(f"{folder}/parent") else os.path.basename(root.resolve(f"{folder}/device/driver"))
+    # The VPD comes from the firmware four bytes at a time, so it is read only where the mark can be.
+    is_slow = any(port.link_layer == "InfiniBand" and (port.gbps or 0) <= SWITCH_PORT_GBPS for port in ports)
+    is_marked = is_slow and _SWITCH_MARK in root.text(f"{folder}/device/vpd", _VPD_BYTES)
+    return RdmaDevice(name, ports, node, access, driver, root.resolve(f"{folder}/device"), is_marked)
 
 
 def _port(root: Root, folder: str, number: int) -> RdmaPort:

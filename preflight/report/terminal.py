@@ -107,10 +107,14 @@ def _plan(plan: dict[str, Any], verbose: bool) -> Iterator[str]:
         others = len(plan["nccl_socket_interfaces"]) - 1
         aside = " (only between nodes)" * (plan["nnodes"] == 1)
         if plan["nccl_transport"] == "Socket":
-            yield printable(f"NCCL will use  TCP over {first}" + f" and {others} more" * (others > 0) + aside)
+            yield printable(f"NCCL will use  TCP over {first}" + f" and {others} more" * (others > 0))
+        elif plan["nccl_transport"] == "Plugin":
+            yield printable(f"NCCL will try  its plugin, which chooses the network, and set up through {first}{aside}")
         elif plan["nccl_transport"]:
             over = f" over {listed(plan['nccl_hcas'])}" if plan["nccl_hcas"] else ""
             yield printable(f"NCCL will use  {plan['nccl_transport']}{over}, set up through {first}{aside}")
+        else:
+            yield printable(f"NCCL will use  {first} to set up")
     for name, setting in plan.get("nccl_settings", {}).items() if verbose else ():
         yield printable(f"{_INDENT}{name}={setting['value']}  from {setting['origin']}")
 

@@ -58,7 +58,7 @@ def test_an_elastic_jobs_master_may_not_be_named_yet(nodes, status):
 @pytest.mark.parametrize(
     ("setting", "id", "words"),
     [
-        ("NCCL_SOCKET_IFNAME=ens9", "net.nccl_interface", "in the launch command: NCCL_SOCKET_IFNAME='=eth0'"),
+        ("NCCL_SOCKET_IFNAME=ens9", "net.nccl_interface", "in the launch command: NCCL_SOCKET_IFNAME=eth0"),
         ("NCCL_P2P_DISABLE=1", "nccl.leftovers", "Take NCCL_P2P_DISABLE out of the launch command."),
         ("NCCL_DEBUGG=INFO", "nccl.names", "In the launch command, write NCCL_DEBUG for NCCL_DEBUGG."),
     ],

@@ -28,7 +28,7 @@ def reaching(outcome):
 
 
 CASES = [
-    case("net.nccl_interface", "fail", "no match", "export NCCL_SOCKET_IFNAME='=eth0'", env=ifname("ib0")),
+    case("net.nccl_interface", "fail", "no match", "export NCCL_SOCKET_IFNAME=eth0", env=ifname("ib0")),
     case("net.nccl_interface", "fail", "wildcard", env=ifname("eth*")),
     case("net.nccl_interface", "fail", "quotes", "export NCCL_SOCKET_IFNAME=eth0", env=ifname('"eth0"')),
     case("net.nccl_interface", "fail", "family", "unset NCCL_SOCKET_FAMILY", env={"NCCL_SOCKET_FAMILY": "AF_INET6"}),
@@ -68,7 +68,7 @@ CASES = [
     case("net.nccl_address", "pass", "a bridge as the uplink", routing={"kinds": {"eth0": "bridge"}}),
     case("net.nccl_address", "pass", "docker0 merely exists", network=network(DOCKER0, ETH0)),
     case("net.nccl_address", "pass", "172.17 on a cloud VM", network=network(ETH0._replace(ip="172.17.0.4"))),
-    case("net.nccl_route", "warn", "storage network", "IFNAME='=eth0'", network=network(ETH1, ETH0)),
+    case("net.nccl_route", "warn", "storage network", "IFNAME=eth0", network=network(ETH1, ETH0)),
     case("net.nccl_route", "skip", "IPoIB", network=network(ETH0, ETH1._replace(interface="ib0"))),
     case(
         "net.nccl_sockets",

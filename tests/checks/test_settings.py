@@ -7,6 +7,7 @@ from tests.checks.cases import case, table
 from tests.kit import HEALTHY, NO_GPUS, NONE, node, results, shared
 
 MPI = {"launcher": "mpi"}
+ONLY_UCX = {"OMPI_MCA_pml": "ucx"}
 
 
 def nccl_conf(*lines):
@@ -101,11 +102,25 @@ CASES = [
     case("nccl.host_settings", "pass", "logging only", host=node({"NCCL_DEBUG": "INFO"})),
     case("ucx.names", "warn", "plural", "UCX_NET_DEVICES", env={"UCX_NET_DEVICE": "eth0"}),
     case("ucx.names", "warn", "no such parent", "UCX_MM_HUGETLB_MODE", env={"UCX_HUGETLB_MODE": "n"}),
-    case("ucx.values", "fail", "false", "UCX_MEMTYPE_CACHE=n", env={"UCX_MEMTYPE_CACHE": "false"}, job=MPI),
+    case("ucx.values", "fail", "false", "UCX_MEMTYPE_CACHE=n", env={"UCX_MEMTYPE_CACHE": "false", **ONLY_UCX}, job=MPI),
     case("ucx.values", "warn", "alloc", env={"UCX_ALLOC": "mmap,heap"}),
     case("ucx.values", "warn", "export", **ucx_conf("export UCX_TLS=tcp")),
     case("ucx.values", "pass", "as saved on Windows", **ucx_conf("\ufeffUCX_MEMTYPE_CACHE = n\r")),
-    case("ucx.transports", "fail", "local only", env={"UCX_TLS": "sm,self"}, job=MPI),
+    case("ucx.transports", "fail", "local only", env={"UCX_TLS": "sm,self", **ONLY_UCX}, job=MPI),
+    case("ucx.transports", "warn", "MPI has other ways", "without UCX", env={"UCX_TLS": "sm,self"}, job=MPI),
+    case("ucx.transports", "pass", "MPI only starts the job", env={"UCX_TLS": "tcp,self,sm"}, job=MPI),
+    case(
+        "ucx.transports", "pass", "nccl-tests", env={"UCX_TLS": "rc"}, job={**MPI, "entry_script": "/t/all_reduce_perf"}
+    ),
+    case("ucx.transports", "warn", "half of cuda", "cuda_copy", env={"UCX_TLS": "tcp,cuda_ipc"}, job=MPI),
+    case(
+        "nccl.network",
+        "warn",
+        "one rank",
+        env={"NCCL_NET": "IB"},
+        rdma=NONE,
+        job={"nnodes": 1, "node_rank": 0, "nproc_per_node": "1"},
+    ),
     case("ucx.transports", "warn", "not an MPI job", env={"UCX_TLS": "sm,self"}),
     case("ucx.transports", "warn", "typo", "UCX_TLS=rc,cuda", env={"UCX_TLS": "rc,cdua"}),
     case("ucx.transports", "warn", "no cuda", "UCX_TLS=rc,sm,cuda", **ucx_conf("UCX_TLS=rc,sm")),
@@ -116,8 +131,15 @@ CASES = [
         "another processor's section",
         **ucx_conf("[Grace]", "CPU model=Grace", "UCX_TLS=self"),
     ),
-    case("ucx.devices", "fail", "no port", "UCX_NET_DEVICES=mlx5_0:1", env={"UCX_NET_DEVICES": "mlx5_0"}, job=MPI),
-    case("ucx.devices", "warn", "one missing", env={"UCX_NET_DEVICES": "eth0,eth9"}, job=MPI),
+    case(
+        "ucx.devices",
+        "fail",
+        "no port",
+        "UCX_NET_DEVICES=mlx5_0:1",
+        env={"UCX_NET_DEVICES": "mlx5_0", **ONLY_UCX},
+        job=MPI,
+    ),
+    case("ucx.devices", "warn", "one missing", env={"UCX_NET_DEVICES": "eth0,eth9", **ONLY_UCX}, job=MPI),
     case("ucx.devices", "pass", "range from 1.22", env={"UCX_NET_DEVICES": "mlx5_[0-1]"}, ucx={"version": (1, 22, 0)}),
     case("ucx.host_settings", "warn", "lost", host=node({"UCX_IB_GID_INDEX": "3"})),
     case("ucx.host_settings", "pass", "none", host=HEALTHY),

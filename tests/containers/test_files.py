@@ -108,7 +108,7 @@ def test_a_variable_is_mended_where_mpirun_sets_it(container):
     launcher = {"template": {"spec": {"containers": [{"args": ["mpirun -x NCCL_SOCKET_IFNAME=ens9 t"]}]}}}
     job = {"kind": "MPIJob", "spec": {"mpiReplicaSpecs": {"Launcher": launcher, "Worker": {"replicas": 2, **TEMPLATE}}}}
     fix = container.file(yaml.dump(job)).result("net.nccl_interface")["fixes"][0]
-    assert fix == "After the launcher's `mpirun -x`, write NCCL_SOCKET_IFNAME='=eth0'"
+    assert fix == "After the launcher's `mpirun -x`, write NCCL_SOCKET_IFNAME=eth0"
 
 
 def test_several_variables_are_mended_where_mpirun_sets_them(container):

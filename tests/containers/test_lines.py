@@ -127,7 +127,7 @@ def test_the_commonest_line_loses_infiniband(container):
             "docker run --gpus all --ipc host --privileged -e NCCL_SOCKET_IFNAME=ib0 I",
             "docker run --gpus all --ipc host --privileged -e NCCL_SOCKET_IFNAME=ib0 --network=host I",
         ),
-        (f"docker run {SOUND} -e NCCL_SOCKET_IFNAME=ens9 I", f"docker run {SOUND} -e NCCL_SOCKET_IFNAME==eth0 I"),
+        (f"docker run {SOUND} -e NCCL_SOCKET_IFNAME=ens9 I", f"docker run {SOUND} -e NCCL_SOCKET_IFNAME=eth0 I"),
         (f"sudo podman run --shm-size 8g {SOUND} I", f"sudo podman run {SOUND} I"),
         (
             f"docker run {SOUND} -e NVIDIA_DRIVER_CAPABILITIES=utility I",
@@ -168,7 +168,7 @@ def test_gpus_that_are_asked_for_must_be_there(container):
         (f"docker run {SOUND} --cpus 1 I", "limits.cpu", "--cpus=12"),
         (f"podman run {SOUND} I", "limits.memlock", "`* - memlock unlimited`"),
         (f"docker -H unix:///run/user/7/docker.sock run {SOUND} I", "limits.memlock", "A rootless engine"),
-        (f"docker run {SOUND} I env NCCL_SOCKET_IFNAME=ens9 t", "net.nccl_interface", "NCCL_SOCKET_IFNAME='=eth0'"),
+        (f"docker run {SOUND} I env NCCL_SOCKET_IFNAME=ens9 t", "net.nccl_interface", "NCCL_SOCKET_IFNAME=eth0"),
     ],
 )
 def test_no_fix_is_offered_that_the_line_would_undo(container, line, id, fix):

@@ -98,7 +98,7 @@ def test_routes_bridges_and_shared_subnets(lab):
         add eth2 10.77.0.99/24; record shared on n2 preflight {WORKER}
         ip -n n2 rule add from 10.77.0.99 table 101; record ruled on n2 preflight {WORKER}"""
     )
-    assert lab.report("unrouted").result("net.nccl_route")["fixes"] == ["export NCCL_SOCKET_IFNAME='=eth0'"]
+    assert lab.report("unrouted").result("net.nccl_route")["fixes"] == ["export NCCL_SOCKET_IFNAME=eth0"]
     assert "a bridge" in lab.report("bridge").result("net.nccl_address")["observed"]
     assert [lab.report(name).result("net.subnets")["status"] for name in ("shared", "ruled")] == ["warn", "pass"]
 

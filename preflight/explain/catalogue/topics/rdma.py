@@ -34,7 +34,7 @@ CAUSES = (
     Cause(
         "rdma.selection",
         "NCCL_IB_HCA selects other ports than were meant; it matches by prefix.",
-        "Name the ports exactly, as in NCCL_IB_HCA==mlx5_0,mlx5_1, or unset it.",
+        "Name the ports exactly, as in NCCL_IB_HCA='=mlx5_0,mlx5_1', or unset it.",
         checks="rdma.selection",
     ),
     Cause(
