@@ -9,7 +9,8 @@ from preflight.facts.gpu import KernelLog
 from preflight.facts.site import Counters, HardwareLog, History, Sample
 from preflight.facts.snapshot import Snapshot
 from preflight.fixes import Advice
-from preflight.health.state import State
+from preflight.health.reason import Reason
+from preflight.health.state import Drain, State
 from preflight.predict import inventory
 from preflight.runner.results import Report, worst_first
 
@@ -32,11 +33,30 @@ def forgiven(state: State, snapshot: Snapshot) -> State:
     return State(state.boot_id, History(), {}, _messages(snapshot))
 
 
+def restored(state: State, reason: Reason, has_rebooted: bool) -> State:
+    """With what the scheduler's reason tells and the state lacks, because it was lost or could not be written."""
+    known_checks = state.drain.checks if state.drain else ()
+    missing = tuple(id for id in reason.checks if id not in known_checks)
+    if state.drain and not missing:
+        return state
+    history, lost = state.history, reason.lost
+    ports = tuple(dict.fromkeys((*history.active_ports, *lost.active_ports)))
+    details = {**dict.fromkeys(missing, "seen when the node was drained"), reason.checks[0]: reason.detail}
+    # A clean run is counted only once no event holds.
+    holds = not has_rebooted and reason.passes is None
+    return state._replace(
+        history=history._replace(gpus=max(history.gpus, lost.gpus), active_ports=ports),
+        events={**{id: details[id] for id in missing if id in EVENTS and holds}, **state.events},
+        drain=Drain(str(reason._replace(passes=None)), (*known_checks, *missing)),
+    )
+
+
 def brought_up_to(state: State, snapshot: Snapshot) -> State:
     """With the present reading of the counters, and without what a reboot has wiped."""
     boot_id = getattr(snapshot.machine, "boot_id", "") or state.boot_id
     if boot_id != state.boot_id:
-        state = State(boot_id, state.history._replace(samples=()), drain=state.drain)
+        drain = state.drain and state.drain._replace(passes=0, may_lapse=True)
+        state = State(boot_id, state.history._replace(samples=()), drain=drain)
     window = 3600 * snapshot.policy.thresholds.window_hours
     samples = [each for each in state.history.samples if 0 <= snapshot.time - each.time <= window]
     if isinstance(snapshot.counters, Counters):

@@ -12,6 +12,8 @@ from typing import NamedTuple, Optional
 from preflight.errors import InputError
 from preflight.facts.codec import decode, encode
 from preflight.facts.site import History
+from preflight.health.deadline import Deadline
+from preflight.probes.children import in_time
 from preflight.storage import read_limited, write_atomically
 from preflight.text import MIB
 
@@ -23,6 +25,10 @@ class Drain(NamedTuple):
     checks: tuple[str, ...]
     # how many health checks in a row have found those in order
     passes: int = 0
+    # whether the node may be found in service again without an administrator's having resumed it
+    may_lapse: bool = False
+    # whether somebody else has since given the node a reason of their own
+    is_taken_over: bool = False
 
 
 class State(NamedTuple):
@@ -36,41 +42,81 @@ class State(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: str, node: str, log: Callable[[str], None]) -> None:
-        # By node, since several slurmd may share a machine or a folder.
-        self._path, self._log = f"{folder}/{node.replace('/', '_')}.json", log
+    """The disk may be full, read-only or dead, so the file is touched only in children, and no failure raises."""
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Prologs of different jobs and the health check may run at once."""
-        with contextlib.ExitStack() as stack:
-            try:
-                os.makedirs(os.path.dirname(self._path), exist_ok=True)
-                fcntl.flock(stack.enter_context(open(f"{self._path}.lock", "w", opener=_private)), fcntl.LOCK_EX)
-            except OSError as error:
-                self._log(f"cannot lock {self._path}: {error.strerror}")
-            yield
+    def __init__(self, folder: str, node: str, deadline: Deadline, log: Callable[[str], None]) -> None:
+        # By node, since several slurmd may share a machine or a folder.
+        self._path, self._deadline, self._log = f"{folder}/{node.replace('/', '_')}.json", deadline, log
+        self._last_seen: State | None = None
 
     def load(self) -> State:
-        if not os.path.exists(self._path):
-            return State()
         try:
-            document = json.loads(read_limited(self._path, 16 * MIB))
-            if document["kind"] != "state" or document["format"] > FORMAT:
-                raise InputError("it is not a state file of a format that this preflight reads")
-            state: State = decode(State, document, "state")
-        except (InputError, ValueError, KeyError, TypeError, RecursionError) as error:
-            aside = f"{self._path}.damaged-{os.urandom(3).hex()}"
-            os.rename(self._path, aside)
-            self._log(f"the state file is damaged ({error}), and was set aside as {aside}")
-            return State()
-        return state
-
-    def save(self, state: State) -> None:
-        try:
-            write_atomically(self._path, json.dumps({"format": FORMAT, "kind": "state", **encode(state)}) + "\n")
+            self._last_seen, remark = in_time(self._deadline.for_an_errand(), _load, self._path)
         except InputError as error:
-            self._log(str(error))
+            remark = f"going on without the state file: {error}"
+        if remark:
+            self._log(remark)
+        return self._last_seen or State()
+
+    def save(self, state: State, insists: bool = False) -> bool:
+        """False where the file cannot be kept. What another run has saved meanwhile stays, unless this one insists."""
+
+        def write(path: str) -> bool:
+            with _locked(path):
+                is_our_turn = insists or _read(path) == self._last_seen
+                if is_our_turn:
+                    write_atomically(path, json.dumps({"format": FORMAT, "kind": "state", **encode(state)}) + "\n")
+                return is_our_turn
+
+        # A file that could not be read is not written over, and a dead disk is not waited for twice.
+        if self._last_seen is not None:
+            try:
+                if in_time(self._deadline.for_an_errand(), write, self._path):
+                    self._last_seen = state
+            except InputError as error:
+                self._log(f"the state was not saved: {error}")
+                self._last_seen = None
+        return self._last_seen is not None
+
+
+def _read(path: str) -> State:
+    if not os.path.exists(path):
+        return State()
+    try:
+        document = json.loads(read_limited(path, 16 * MIB))
+        if document["kind"] != "state" or document["format"] > FORMAT:
+            raise InputError("it is not a state file of a format that this preflight reads")
+        state: State = decode(State, document, "state")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(str(error)) from None
+    return state
+
+
+def _load(path: str) -> tuple[State, str]:
+    with contextlib.suppress(InputError):
+        return _read(path), ""
+    with _locked(path):
+        try:
+            # Another run may have set it aside by now.
+            return _read(path), ""
+        except InputError as error:
+            damage, aside = f"{path} is damaged ({error})", f"{path}.damaged-{os.urandom(3).hex()}"
+        try:
+            os.rename(path, aside)
+        except OSError as error:
+            raise InputError(f"{damage}, and cannot be set aside: {error.strerror}") from None
+    return State(), f"{damage}, and was set aside as {aside}"
+
+
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """Prologs of different jobs and the health check may run at once."""
+    with contextlib.ExitStack() as stack:
+        # Where there can be no lock, the write either fails with the better message or is still atomic.
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            fcntl.flock(stack.enter_context(open(f"{path}.lock", "w", opener=_private)), fcntl.LOCK_EX)
+        yield
 
 
 def _private(path: str, flags: int) -> int:

@@ -2,76 +2,18 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import Counters, History
 from preflight.health import draining, memory
+from preflight.health.deadline import Deadline
 from preflight.health.state import State, Store
 from preflight.runner.judge import judge
+from tests.health.kit import TWO
 from tests.kit import REPOSITORY, node, results, tree
 from tests.standins import h100
-
-SCONTROL = """#!/bin/sh
-file=${0%/*}/node
-case $1-$3 in
-show-*) /bin/cat $file ;;
-*-state=drain) printf '  State=IDLE+DRAIN Weight=1\\n  Reason=%s [root@2026-01-01T00:00:00]\\n' "${4#reason=}" >$file ;;
-*-state=resume) echo '  State=IDLE' >$file ;;
-esac
-"""
-# The host's snapshot goes to the test's folder, and the machine's own kernel log stays out of it.
-PROGRAM = """import sys, preflight.cli.session as session, preflight.probes.kernel_log as log
-session.DEFAULT_HOST = sys.argv.pop(1); log._read_lines = lambda root: ["quiet"]; {}
-from preflight.__main__ import main; main()"""
-TWO = (h100(0), h100(1))
-
-
-class Node:
-    def __init__(self, folder, with_gpus):
-        self.folder, self._with_gpus = folder, with_gpus
-        tree(folder, {"scontrol": SCONTROL})
-        (folder / "scontrol").chmod(0o755)
-        self.set("  State=IDLE\n")
-        self.configure("")
-
-    def set(self, shown):
-        (self.folder / "node").write_text(shown)
-
-    def configure(self, text):
-        (self.folder / "site.toml").write_text(f'{text}\n[slurm."n1"]\nscontrol = "{self.folder}/scontrol"\n')
-
-    @property
-    def reason(self):
-        return (self.folder / "node").read_text().partition("Reason=")[2].partition(" [root")[0]
-
-    def start(self, command, gpus=TWO, *more, sabotage="", env=None, **machine):
-        places = ["--config", self.folder / "site.toml", "--state-dir", self.folder / "state"]
-        words = [
-            sys.executable,
-            "-c",
-            PROGRAM.format(sabotage),
-            self.folder / "host.json",
-            "slurm",
-            command,
-            *places,
-            *more,
-        ]
-        variables = {"SLURMD_NODENAME": "n1", **self._with_gpus(*gpus, **machine), **(env or {})}
-        return subprocess.Popen(words, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-    def run(self, *arguments, **options):
-        process = self.start(*arguments, **options)
-        self.output = process.communicate(timeout=60)[0]
-        return process.returncode
-
-
-@pytest.fixture
-def n1(tmp_path, with_gpus):
-    return Node(tmp_path, with_gpus)
 
 
 def test_a_prolog_sees_past_the_jobs_variables_and_leaves_the_snapshot(n1):
@@ -175,7 +117,7 @@ def test_an_event_holds_until_a_reboot_or_a_resume():
     def step(snapshot, state):
         state = memory.brought_up_to(state, snapshot)
         report, state = memory.with_events_held(judge(memory.recalled(snapshot, state)), state, draining.DRAINING)
-        return [each.id for each in draining.faults(report, draining.DRAINING, ())], state
+        return [each.id for each in draining.Rules().faults(report)], state
 
     found, state = step(logged(60), State())
     assert found == step(logged(10**6), state)[0] == ["gpu.xid"]
@@ -194,7 +136,7 @@ def test_the_readings_stay_few_and_within_the_window():
 
 def test_a_state_file_of_format_1_still_opens(tmp_path):
     shutil.copy(REPOSITORY / "tests/fixtures/state-format-1.json", tmp_path / "n1.json")
-    state = Store(str(tmp_path), "n1", pytest.fail).load()
+    state = Store(str(tmp_path), "n1", Deadline(55), pytest.fail).load()
     assert (state.history.gpus, state.drain.passes, state.history.samples[0].ports["mlx5_0:1"]) == (
         8,
         1,

@@ -1,4 +1,5 @@
 # A real two-node Slurm, with the prolog and the health check of docs/examples. Source it after functions.sh.
+# $CONF replaces the lines of slurm.conf that tests vary. An empty $OVERRIDES holds the nodes to their sizes.
 make_nodes 2
 S=/run/lab/slurm
 mkdir -p $S/{state,spool/n1,spool/n2} /run/munge
@@ -11,6 +12,7 @@ ln -s "$(dirname "$LAB")" /opt/preflight
 mkdir -p /etc/slurm
 install -m 755 "$LAB"/../examples/slurm-*.sh /etc/slurm/
 echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
+: "${CONF:=Prolog=/etc/slurm/slurm-prolog.sh}"
 cat >/etc/slurm/slurm.conf <<END
 ClusterName=lab
 SlurmctldHost=n1
@@ -24,12 +26,11 @@ SlurmctldLogFile=$OUT/controller.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
-SlurmdParameters=config_overrides
 MailProg=/bin/true
-ReturnToService=2
-Prolog=/etc/slurm/slurm-prolog.sh
-${HEALTH:+HealthCheckProgram=/etc/slurm/slurm-health.sh}
-${HEALTH:+HealthCheckInterval=$HEALTH}
+${OVERRIDES-SlurmdParameters=config_overrides}
+RebootProgram=/bin/true
+ReturnToService=1
+$CONF
 NodeName=n[1-2] CPUs=2
 PartitionName=all Nodes=ALL Default=YES State=UP
 END

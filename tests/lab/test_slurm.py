@@ -1,15 +1,23 @@
 """Real slurmctld and slurmd, running the scripts in docs/examples."""
 
+import re
+import shlex
 import subprocess
 
-from tests.kit import preflight
+import pytest
+
+from tests.kit import REPOSITORY, preflight
 from tests.lab.kit import CACHE
 
 FAULT_ON_N2 = """printf '[expect.n2]\\ngpus = 8\\n' >/etc/preflight.toml"""
 
 
-def slurm(lab, script, health=""):
-    lab.run(f"HEALTH={health}; . $LAB/slurm.sh\n{script}", seconds=240)
+def manuals_lines():
+    return re.search(r"In `slurm.conf`:\s+```\n(.*?)```", (REPOSITORY / "docs/slurm.md").read_text(), re.DOTALL)[1]
+
+
+def slurm(lab, script, conf=None):
+    lab.run(f"CONF={shlex.quote(conf or manuals_lines())}; . $LAB/slurm.sh\n{script}", seconds=400)
 
 
 def test_jobs_run_and_a_users_mistake_drains_nothing(lab):
@@ -44,6 +52,26 @@ def test_a_prolog_drains_the_faulty_node_alone_with_its_reason(lab):
     assert lab.output("reasons") == "n2 preflight: gpu.expected: 0 of 8 GPUs\n"
 
 
+@pytest.mark.parametrize(("faulty", "nodes"), [("n1", 1), ("n2", 2)])
+def test_under_the_manuals_lines_a_job_that_a_prolog_refuses_runs_elsewhere(lab, faulty, nodes):
+    """The job on two nodes has nowhere else to go, so it must wait unheld, without having started on the first."""
+    slurm(
+        lab,
+        f"""printf '[expect.{faulty}]\\ngpus = 8\\n' >/etc/preflight.toml
+        user sbatch -N{nodes} --open-mode=append -o job.log --wrap 'echo $SLURM_JOB_NODELIST; srun true'
+        until on n1 scontrol -o show job 1 | grep -q 'JobState=PENDING.*Restarts=1'; do sleep 0.3; done
+        record requeued on n1 squeue -h -o %r; record reasons reasons
+        if [ {nodes} = 2 ]; then rm /etc/preflight.toml; on n1 scontrol update nodename=n2 state=resume; fi
+        # Slurm lets a requeued job rest for two minutes. Cutting that short releases no hold.
+        sleep 2; on n1 scontrol update job=1 starttime=now
+        while on n1 squeue -h -o '%T %r' | grep -qv held; do sleep 0.3; done
+        record job on n1 scontrol show job 1""",
+    )
+    assert "held" not in lab.output("requeued") and "JobState=COMPLETED" in lab.output("job")
+    assert lab.output("reasons") == f"{faulty} preflight: gpu.expected: 0 of 8 GPUs\n"
+    assert (lab.out / "job.log").read_text() == ("n2\n" if nodes == 1 else "n[1-2]\n")
+
+
 def test_health_drains_and_resumes_but_leaves_an_administrators_drain(lab):
     slurm(
         lab,
@@ -51,7 +79,7 @@ def test_health_drains_and_resumes_but_leaves_an_administrators_drain(lab):
         {FAULT_ON_N2}; until reasons | grep -q n2; do sleep 0.3; done; record during reasons
         rm /etc/preflight.toml; until_idle 1; record after reasons; record job user srun hostname""",
         # At 1 s the controller never finds time to ping the node that was resumed.
-        health=3,
+        conf=manuals_lines().replace("Interval=300", "Interval=3"),
     )
     assert sorted(lab.output("during").splitlines()) == ["n1 new fans", "n2 preflight: gpu.expected: 0 of 8 GPUs"]
     assert (lab.output("after"), lab.output("job")) == ("n1 new fans\n", "n2\n")

@@ -3,54 +3,68 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
-from collections.abc import Callable
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Sequence
 
+from preflight.facts import Failed
 from preflight.facts.site import SlurmSettings
+from preflight.health.deadline import Deadline
+from preflight.health.reason import Reason
+from preflight.health.scheduler import Standing
+from preflight.health.slurm.states import NOT_RESPONDING, read_standing
+from preflight.health.state import Drain
+from preflight.probes.children import Children
 
 # A prolog has no PATH.
 _USUAL_PLACES = "/usr/bin:/usr/local/bin:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
-_SECONDS = 5
-
-
-class NodeState(NamedTuple):
-    # drained, draining or down
-    is_out: bool
-    reason: str
 
 
 class Controller:
-    def __init__(self, node: str, settings: SlurmSettings, log: Callable[[str], None]) -> None:
-        self._node, self._settings, self._log = node, settings, log
+    def __init__(
+        self, node: str, settings: SlurmSettings, is_prolog: bool, deadline: Deadline, log: Callable[[str], None]
+    ) -> None:
+        self._node, self._settings, self._deadline, self._log = node, settings, deadline, log
+        self.own_reason = "Prolog error" if is_prolog else ""
 
-    def state(self) -> NodeState | None:
-        """None where the controller does not answer."""
-        shown = self._scontrol("show", "node", self._node) or ""
-        state = re.search(r"^\s*State=(\S+)", shown, re.MULTILINE)
-        reason = re.search(r"^\s*Reason=(.*?)(?: \[[^\]\n]*@[^\]\n]*\])?$", shown, re.MULTILINE)
-        return state and NodeState(bool(re.search("DRAIN|DOWN|FAIL", state[1])), reason[1] if reason else "")
+    def standing(self, remembered: Drain | None) -> Standing | None:
+        shown = self._scontrol("show", "node", self._node) or self._scontrol("show", "node", self._node)
+        # At slurmd's start the controller still has the boot time before this one.
+        return read_standing(shown or "", remembered, time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
 
-    def drain(self, reason: str) -> bool:
+    def drain(self, reason: Reason) -> bool:
         return self._update("state=drain", f"reason={reason}")
 
-    def resume(self) -> bool:
-        return self._update("state=resume")
+    def resume(self, node: Standing) -> bool:
+        """state=resume would also cancel a reboot and lift DOWN and FAIL, so it is kept for one case."""
+        if not node.is_down:
+            return self._update("state=undrain")
+        if node.has_rebooted:
+            # Slurm takes a reboot by hand for a crash, though it is what mends most faults.
+            return self._update("state=resume")
+        # preflight's reason has stood in the place of this one, which ReturnToService goes by.
+        return self._update("state=undrain", f"reason={NOT_RESPONDING}")
 
     def _update(self, *changes: str) -> bool:
         return self._scontrol("update", f"nodename={self._node}", *changes) is not None
 
     def _scontrol(self, *arguments: str) -> str | None:
+        # Slurm is often installed on a network mount.
+        with Children() as children:
+            children.start("scontrol", {"said": lambda _: self._run(arguments)}, self._deadline.for_an_errand())
+            said: str | Failed = children.collect()["said"]
+        if isinstance(said, Failed):
+            self._log(f"scontrol {arguments[0]} failed: {'no answer in time' if said.hung else said.failed}")
+            return None
+        return said
+
+    def _run(self, arguments: Sequence[str]) -> str | Failed:
         places = ":".join(filter(os.path.isabs, f"{os.environ.get('PATH', '')}:{_USUAL_PLACES}".split(":")))
         program = self._settings.scontrol or shutil.which("scontrol", path=places) or "/usr/bin/scontrol"
-        variables = {**os.environ, "SLURM_CONF": self._settings.conf} if self._settings.conf else None
-        try:
-            finished = subprocess.run([program, *arguments], env=variables, capture_output=True, timeout=_SECONDS)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            self._log(f"scontrol {arguments[0]} failed: {error}")
-            return None
+        conf = {"SLURM_CONF": self._settings.conf} if self._settings.conf else {}
+        variables = {**os.environ, **conf, "TZ": "UTC0", "SLURM_TIME_FORMAT": "standard"}
+        finished = subprocess.run([program, *arguments], env=variables, capture_output=True)
         if finished.returncode:
-            self._log(f"scontrol {arguments[0]} failed: {os.fsdecode(finished.stderr).strip()}")
-        return None if finished.returncode else os.fsdecode(finished.stdout)
+            return Failed(os.fsdecode(finished.stderr or finished.stdout).strip())
+        return os.fsdecode(finished.stdout)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
-import psutil
-
 from preflight.facts.gpu import Nvml
 from preflight.facts.node import Runtime
 from preflight.facts.snapshot import Snapshot
+from preflight.probes.children import Children
+from preflight.runner.catalog import all_checks
+from preflight.runner.plugins import Declared
 
+_JOB_FAMILIES = ("net", "cluster", "limits", "launch")
 # A prolog inherits the coming job's GPUs and shape.
 _JOB_VARIABLES = r"SLURM_(?!CONF).*|(CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 
@@ -19,16 +21,32 @@ def job_variables(names: Iterable[str]) -> list[str]:
     return [name for name in names if re.fullmatch(_JOB_VARIABLES, name)]
 
 
-def idle_gpus(variables: Mapping[str, str], is_prolog: bool) -> set[int] | None:
-    """The GPUs on which nothing should be running; None for all."""
-    if is_prolog:
-        return {int(number) for number in re.findall(r"[0-9]{1,4}", variables.get("SLURM_JOB_GPUS", ""))}
-    lines = (" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
-    return set() if any(re.match(r"slurmstepd: \[[0-9s]", line) for line in lines) else None
+def judged_checks(plugins: Iterable[Declared]) -> set[str]:
+    blames = {check.id: check.blame for check in all_checks().values() if check.family not in _JOB_FAMILIES}
+    blames |= {each.id: each.blame for each in plugins}
+    return {id for id, blame in blames.items() if "node" in blame}
+
+
+def gpus_of_the_job(variables: Mapping[str, str]) -> set[int]:
+    return {int(number) for number in re.findall(r"[0-9]{1,4}", variables.get("SLURM_JOB_GPUS", ""))}
+
+
+def is_without_jobs(seconds: float) -> bool:
+    """False where that cannot be told: reading the command line of a process that is stuck in a driver blocks."""
+
+    def look(_: object) -> bool:
+        import psutil
+
+        lines = (" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+        return not any(re.match(r"slurmstepd: \[[0-9s]", line) for line in lines)
+
+    with Children() as children:
+        children.start("processes", {"is_idle": look}, seconds)
+        return children.collect()["is_idle"] is True
 
 
 def as_the_node(snapshot: Snapshot, idle: set[int] | None) -> Snapshot:
-    """Memory and processes on the other GPUs belong to running jobs."""
+    """Memory and processes on any but the `idle` GPUs (None for all) belong to running jobs."""
     nvml = snapshot.nvml
     if isinstance(nvml, Nvml) and idle is not None:
         gpus = (gpu if gpu.number in idle else gpu._replace(memory_used=0, processes=0) for gpu in nvml.gpus)

@@ -1,0 +1,55 @@
+"""The line that the scheduler keeps with a drained node. It is the memory of last resort, so it is read back too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from preflight.facts.site import History
+from preflight.runner.results import Result
+from preflight.text import printable
+
+_LONGEST_DETAIL = 170
+_ID = r"\w+\.\w+"
+_LINE = (
+    rf"preflight: (?P<first>{_ID}):(?: (?P<detail>.*?))??"
+    rf"(?: \(and (?:[0-9]+ more|(?P<others>{_ID}(?:, {_ID})*))\))?(?: \(clean runs: (?P<passes>[0-9])\))?"
+)
+
+
+class Reason(NamedTuple):
+    checks: tuple[str, ...]
+    # what the first of them saw
+    detail: str = ""
+    # only where the state file cannot hold the count
+    passes: int | None = None
+
+    def __str__(self) -> str:
+        others = f" (and {', '.join(self.checks[1:])})" if self.checks[1:] else ""
+        passes = "" if self.passes is None else f" (clean runs: {self.passes})"
+        return f"preflight: {self.checks[0]}: {self.detail}".rstrip() + others + passes
+
+    @property
+    def lost(self) -> History:
+        """The hardware that has to come back."""
+        detail = self.detail if self.checks[0] == "node.lost" else ""
+        gpus = re.match("[0-9]+ of ([0-9]{1,4}) GPUs", detail)
+        return History(int(gpus[1]) if gpus else 0, tuple(re.findall(r"[\w.-]+:[0-9]+", detail)))
+
+
+def reason_for(found: Sequence[Result]) -> Reason:
+    # Only its detail cannot be found again by looking at the node.
+    found = sorted(found, key=lambda result: result.id != "node.lost")
+    # scontrol strips quotes from the ends, so the reason would not read back as it was set.
+    detail = printable(found[0].observed or found[0].summary).replace('"', "'")[:_LONGEST_DETAIL].rstrip(" '")
+    return Reason(tuple(result.id for result in found), detail)
+
+
+def read_reason(line: str) -> Reason | None:
+    """None for a line that preflight did not write."""
+    parts = re.fullmatch(_LINE, line)
+    if not parts:
+        return None
+    checks = (parts["first"], *re.findall(_ID, parts["others"] or ""))
+    return Reason(checks, parts["detail"] or "", int(parts["passes"]) if parts["passes"] else None)
