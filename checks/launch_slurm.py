@@ -42,6 +42,11 @@ def tasks(job: Job, environment: Environment) -> Finding:
     torchrun and accelerate want `--ntasks-per-node=1`. With a task for each GPU, every task starts a whole set of
     ranks, and the rendezvous gets more agents than it has places. Independent one-node jobs, and as many tasks as
     `--nnodes`, are fine.
+
+    Why a failure is certain: torch's rendezvous admits `--nnodes` launchers and no more. In a static one
+    (`static_tcp_rendezvous.py`) two claim each rank; under c10d (`dynamic_rendezvous.py`) the first to arrive take
+    the places, on whichever node, and the rest time out. A script may start the launcher in a node's first task
+    alone, so behind a script that task only warns.
     """
     here = step_tasks(environment.variables)
     if not here or job.described_by != "command" or job.nnodes == 1:
@@ -49,12 +54,13 @@ def tasks(job: Job, environment: Environment) -> Finding:
     surplus = surplus_launchers(job, environment.variables)
     if not surplus:
         return ok(f"{counted(here, 'launcher')} on this node")
+    may_be_alone = job.is_behind_script and environment.variables.get("SLURM_LOCALID") == "0"
     return fail(
         f"{job.launcher} will be started {here} times on this node, and the job will hang",
         f"{job.nnodes + surplus} tasks for {job.nnodes} nodes",
         "one task on each node",
         fixes=[LaunchFlag("--ntasks-per-node", "1", "srun")],
-    ).unless("nodes" in job.guessed)
+    ).unless("nodes" in job.guessed or (may_be_alone and "the script may start it in this task alone"))
 
 
 @check("launch.gpu_binding", blame="job", after=["launch.gpus"])

@@ -21,6 +21,7 @@ from preflight.job import apply_flags, read_job
 from preflight.launch import offer
 from preflight.predict.same_host import is_on_the_host
 from preflight.probes.children import in_time
+from preflight.probes.launcher_files import read_launcher_file
 from preflight.report.terminal import Style
 from preflight.runner import plugins
 from preflight.runner.catalog import all_checks, matching
@@ -67,7 +68,9 @@ class Session:
         return in_time(self.options.get("timeout") or _FILE_SECONDS, use, path) if self._forgiving else use(path)
 
     def read_job(self, launch: Sequence[str]) -> tuple[Job, dict[str, str]]:
-        job, variables = read_job(launch, os.environ, os.path.exists)
+        seconds = self.options.get("timeout") or _FILE_SECONDS
+        job, variables = read_job(launch, os.environ, lambda path: read_launcher_file(path, seconds))
+        job = job._replace(is_behind_script=os.environ.get("SLURM_TASK_PID") not in (None, str(os.getpid())))
         return apply_flags(job, job_flags(self.options)), variables
 
     def gather(self, job: Job, variables: Mapping[str, str], **settings: Any) -> Snapshot:

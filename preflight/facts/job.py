@@ -61,6 +61,14 @@ class Job(NamedTuple):
     binds_memory: bool = False
     # of the libraries' variables, those that the command sets itself, which outranks an export
     sets: tuple[str, ...] = ()
+    # of those, the ones that are named in srun's --export=ALL,… in vain, because an inherited value wins
+    overruled: tuple[str, ...] = ()
+    # True where the launcher starts one process unless it sees several GPUs
+    needs_two_gpus: bool = False
+    # True where nothing keeps other Slurm jobs from joining this one's rendezvous
+    may_span_allocations: bool = False
+    # True where a script stands between srun and preflight, and may run it in only some of the tasks
+    is_behind_script: bool = False
 
     @property
     def least_nodes(self) -> int:

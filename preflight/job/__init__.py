@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from preflight.facts.job import Job
-from preflight.job import launchers, scheduler, torchrun
-from preflight.job.command import Command, unwrap
+from preflight.job import scheduler, torchrun
+from preflight.job.command import Command, Files, unwrap
 from preflight.job.options import UNKNOWN
 
 _OF_THE_LIBRARIES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "UCX_", "CUDA_", "MASTER_")
+_EVERYTHING = ("master", "nodes", "ranks")
+_PLAIN_PATH = r"[\w./+-]{1,4096}"
 
 
 class JobFlags(NamedTuple):
@@ -27,42 +30,65 @@ class JobFlags(NamedTuple):
     reach: tuple[str, ...] = ()
 
 
-def read_job(
-    words: Sequence[str], variables: Mapping[str, str], exists: Callable[[str], bool]
-) -> tuple[Job, dict[str, str]]:
-    """The job, and the variables that its ranks will get. `exists` tells of the launchers' own files."""
+def read_job(words: Sequence[str], variables: Mapping[str, str], files: Files) -> tuple[Job, dict[str, str]]:
+    """The job, and the variables that its ranks will get."""
+    if len(words) == 1 and re.search(r"\s", words[0]) and not isinstance(files(words[0]), str):
+        # a whole line, quoted as one word
+        words = ["sh", "-c", words[0]]
     command = unwrap(words, variables)
-    job = _from_launcher(command, exists)
-    script = job.entry_script if command.launcher else command.program
+    job = _from_launcher(command, files)
     is_named = "/" in (command.python or command.script or "") or not command.prepared_by
+    is_tied = job.rendezvous == "c10d" and job.identity == torchrun.identity(variables.get("SLURM_JOB_ID") or "?")
     job = job._replace(
-        python=command.python if is_named else None,
-        python_script=command.script if is_named else None,
-        moved_by=command.moved_by,
-        prepared_by=command.prepared_by,
+        guessed=tuple(sorted({*job.guessed, *_EVERYTHING})) if command.is_conditional else job.guessed,
+        python=_path(command, command.python, files) if is_named else None,
+        python_script=_path(command, command.script, files) if is_named else None,
+        entry_script=_path(command, job.entry_script if command.launcher else command.program, files),
+        moved_by=command.moved_by or job.moved_by,
+        prepared_by=command.prepared_by or job.prepared_by,
         described_by="command" if command.launcher else "variables",
         spread_by=command.spread_by or job.spread_by,
         has_command=bool(words),
-        entry_script=script if script and UNKNOWN not in script else None,
         preceded_by=command.preceded_by,
         binds_memory=command.binds_memory,
-        sets=tuple(name for name in unwrap(words, {}).variables if name.startswith(_OF_THE_LIBRARIES)),
+        sets=_of_the_libraries(name for name in unwrap(words, {}).variables if name not in command.overruled),
+        overruled=_of_the_libraries(command.overruled),
     )
     settled = {name: value for name, value in command.variables.items() if UNKNOWN not in value}
-    return scheduler.with_allocation(job, settled), settled
+    job = scheduler.with_allocation(job, settled)
+    return job._replace(may_span_allocations=bool(job.allocated_slots) and not is_tied), settled
 
 
-def _from_launcher(command: Command, exists: Callable[[str], bool]) -> Job:
+def _of_the_libraries(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if name.startswith(_OF_THE_LIBRARIES) and name.isidentifier())
+
+
+def _path(command: Command, word: str | None, files: Files) -> str | None:
+    """The word as a path, if it is one. The job is stored in snapshots, and any other word may be a secret."""
+    if not word:
+        return None
+    # A bare name is looked up on PATH, wherever the command runs.
+    path = command.locate(word) if "/" in word or word.endswith(".py") else word
+    if UNKNOWN in path:
+        return None
+    return path if re.fullmatch(_PLAIN_PATH, path) or isinstance(files(path), str) else None
+
+
+def _from_launcher(command: Command, files: Files) -> Job:
     if command.launcher == "accelerate":
-        return launchers.read_accelerate(command, exists)
+        from preflight.job import accelerate
+
+        return accelerate.read(command, files)
     if command.launcher == "deepspeed":
-        return launchers.read_deepspeed(command, exists)
+        from preflight.job import deepspeed
+
+        return deepspeed.read(command, files)
     if command.launcher == "torchrun":
-        return torchrun.read(command.arguments, command.variables)
+        return torchrun.read(command)
     if command.spread:
         return command.spread
     if torchrun.is_configured(command.variables):
-        return torchrun.read((), command.variables)
+        return torchrun.read(command)
     return scheduler.read(command.variables)
 
 
@@ -71,6 +97,9 @@ def apply_flags(job: Job, flags: JobFlags) -> Job:
     guessed = set(job.guessed)
     if flags.nnodes is not None:
         least, most = flags.nnodes
+        if job.launcher in ("slurm", "mpi") and most < job.nnodes:
+            # The scheduler's nodes run several jobs, so its numbers are not this one's.
+            job = job._replace(node_rank=None)
         job = job._replace(nnodes=most, min_nodes=least if least < most else None, described_by="flags")
         guessed = guessed | {"nodes"} if least == 1 < most else guessed - {"nodes"}
     if flags.nproc_per_node is not None:

@@ -1,60 +1,100 @@
-"""Reads a launcher's options the way argparse does, without knowing every one of them."""
+"""Splits a program's options from what follows them, by a table of those options."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 # Stands in a word for what only the shell will know, such as $(hostname). No real argument holds it.
 UNKNOWN = "\0"
 
-
-def split_options(
-    words: Sequence[str], valued: Collection[str], switches: Collection[str]
-) -> tuple[dict[str, str], bool]:
-    """The options before the script, by their dashed names, and whether that is surely all of them.
-
-    An option in neither collection is taken to have a value, unless another option follows it.
-    """
-    options, at = _read_options(words, valued, switches)
-    return options, at >= len(words) or not words[at].startswith(UNKNOWN)
+# C's getopt_long: -lN2 is -l -N 2, a long name may be shortened, and a value may start with a dash.
+GETOPT = "getopt"
+# Python's argparse: the same, but _ may stand for -, and an option is never taken for a value.
+ARGPARSE = "argparse"
+# mpirun's: every name is written out, after one dash or two.
+WHOLE_NAMES = "whole names"
 
 
-def script_of(words: Sequence[str], valued: Collection[str], switches: Collection[str]) -> str | None:
-    """The file that the launcher runs. What follows it is the script's own, and stays out of snapshots."""
-    options, at = _read_options(words, valued, switches)
-    script = next((word for word in words[at : at + 2] if word != "--"), None)
-    # An option that is not known may be a switch, which then took the script for its value.
-    is_sure = all(name in valued or name in switches for name in options) or not any(
-        value.endswith(".py") for value in options.values()
-    )
-    return script if is_sure and not {"m", "module"} & options.keys() else None
+class Table(NamedTuple):
+    """Entries are such as `label|l`, `nodes|N=` (a value), `mca==` (two) and `pty?` (one, if it is joined on)."""
+
+    entries: str
+    style: str = GETOPT
 
 
-def _read_options(
-    words: Sequence[str], valued: Collection[str], switches: Collection[str]
-) -> tuple[dict[str, str], int]:
-    options: dict[str, str] = {}
-    at = 0
-    while at < len(words) and words[at].startswith("-") and words[at] not in ("-", "--"):
-        written, has_value, value = words[at].partition("=")
-        name = _full_name(written.lstrip("-").replace("_", "-"), written, (*valued, *switches))
+class Parsed(NamedTuple):
+    # in order, each under the first name of its entry; two values are joined by =
+    options: list[tuple[str, str]]
+    rest: list[str]
+    # Where an option that is not in the table was taken to have a value: the position of that word.
+    guessed_at: int | None = None
+
+    def values(self, *names: str) -> list[str]:
+        return [value for name, value in self.options if name in names]
+
+    def last(self, *names: str) -> str | None:
+        return next(reversed(self.values(*names)), None)
+
+
+def parse(words: Sequence[str], table: Table, is_program: Callable[[str], bool] = lambda _: False) -> Parsed:
+    """Reading stops at the first operand. An unknown option takes the next word, unless that looks like a program."""
+    known = _entries(table)
+    options: list[tuple[str, str]] = []
+    at, guessed_at = 0, None
+    while at < len(words) and words[at].startswith("-") and words[at] != "-":
         at += 1
-        is_joined = not written.startswith("--") and len(written) > 2
-        if not (has_value or is_joined or name in switches) and at < len(words):
-            following = words[at]
-            if not following.startswith("-") or number(following) is not None:
-                value = following
+        if words[at - 1] == "--":
+            break
+        for name, takes, joined in _options_in(words[at - 1], known, table.style):
+            values = [] if joined is None else [joined]
+            if takes is None and not values and at < len(words) and _may_be_value(words[at]):
+                takes = "" if is_program(words[at]) else "="
+                guessed_at = at if takes and guessed_at is None else guessed_at
+            while len(values) < (takes or "").count("=") and at < len(words):
+                if table.style == ARGPARSE and not _may_be_value(words[at]):
+                    break
+                values.append(words[at])
                 at += 1
-        options[name] = value
-    return options, at
+            options.append((name, "=".join(values)))
+    return Parsed(options, list(words[at:]), guessed_at)
 
 
-def _full_name(name: str, written: str, names: Sequence[str]) -> str:
-    if name in names or not written.startswith("--"):
-        return name
-    completions = [full for full in names if full.startswith(name)]
-    return completions[0] if len(completions) == 1 else name
+def names(table: Table) -> list[str]:
+    return list(_entries(table))
+
+
+def _entries(table: Table) -> dict[str, tuple[str, str]]:
+    """For every spelling, the option's name and what it takes."""
+    known = {}
+    for entry in table.entries.split():
+        bare = entry.rstrip("=?")
+        spellings = bare.split("|")
+        known.update(dict.fromkeys(spellings, (spellings[0], entry[len(bare) :])))
+    return known
+
+
+def _options_in(word: str, known: dict[str, tuple[str, str]], style: str) -> list[tuple[str, str | None, str | None]]:
+    """Each option's name, what it takes (None if it is not known), and the value that is joined to it."""
+    if word.startswith("--") or style == WHOLE_NAMES:
+        written, has_value, value = word.lstrip("-").partition("=")
+        written = written.replace("_", "-") if style == ARGPARSE else written
+        meant = {known[each] for each in known if each.startswith(written) and style != WHOLE_NAMES}
+        name, takes = known.get(written) or (meant.pop() if len(meant) == 1 else (written, None))
+        return [(name, takes, value if has_value else None)]
+    found: list[tuple[str, str | None, str | None]] = []
+    for at, letter in enumerate(word[1:], 2):
+        name, takes = known.get(letter, (letter, None))
+        if takes != "":
+            joined = word[at:].removeprefix("=") if style == ARGPARSE else word[at:]
+            return [*found, (name, takes, joined or None)]
+        found.append((name, takes, None))
+    return found
+
+
+def _may_be_value(word: str) -> bool:
+    return not word.startswith("-") or number(word) is not None
 
 
 def number(text: str | None) -> int | None:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from preflight.facts.job import Job
-from preflight.job.options import number, positive
+from preflight.job import hostlist, tables
+from preflight.job.options import Parsed, number, parse, positive
 from preflight.text import without_login
 
 # world size, ranks on this node, rank
@@ -104,7 +105,7 @@ def step_tasks(variables: Mapping[str, str]) -> int:
 
 def surplus_launchers(job: Job, variables: Mapping[str, str]) -> int:
     """How many more multi-node launchers the step starts than their rendezvous has places for."""
-    if job.described_by != "command" or job.nnodes == 1 or step_tasks(variables) < 2:
+    if job.described_by != "command" or job.task_per_rank or job.nnodes == 1 or step_tasks(variables) < 2:
         return 0
     return max(0, (positive(variables.get("SLURM_STEP_NUM_TASKS", variables.get("SLURM_NTASKS"))) or 0) - job.nnodes)
 
@@ -125,22 +126,24 @@ def _tasks_on(node: int, layout: str) -> int | None:
 
 
 def requested(spreader: str, options: Sequence[str], variables: Mapping[str, str]) -> Job:
+    return asked_for(spreader, parse(options, tables.SPREADERS[spreader]), variables)
+
+
+def asked_for(spreader: str, given: Parsed, variables: Mapping[str, str]) -> Job:
     """The shape that an srun or mpirun line asks for. The scheduler has the last word, so it is a guess."""
-    line = " " + " ".join(options)
-
-    def option(names: str) -> int | None:
-        found = re.search(rf" (?:{names})[ =]?([0-9]+)", line)
-        return positive(found[1]) if found else None
-
-    tasks = option("--ntasks|--?np|-n")
+    tasks, ranks = positive(given.last("ntasks")), positive(given.last("ntasks-per-node"))
     if spreader == "srun":
-        nodes = option("--nodes|-N") or positive(variables.get("SLURM_NNODES")) or 1
-        ranks = option("--ntasks-per-node") or positive(variables.get("SLURM_NTASKS_PER_NODE"))
+        least = positive((given.last("nodes") or "").partition("-")[0])
+        listed = len(hostlist.expand(given.last("nodelist") or ""))
+        filled = tasks and ranks and -(-tasks // ranks)
+        nodes = least or filled or listed or positive(variables.get("SLURM_NNODES")) or 1
+        ranks = ranks or (None if tasks else positive(variables.get("SLURM_NTASKS_PER_NODE")))
     else:
-        ranks = option("--?npernode|-ppn|-N") or option("--map-by[ =]ppr:(?=[0-9]+:node)")
-        listed = re.search(r" (?:-H|--?hosts?)[ =](\S+)", line)
-        hosts = len({each.partition(":")[0] for each in listed[1].split(",")}) if listed else 1
-        nodes = -(-tasks // ranks) if tasks and ranks else min(hosts, tasks or hosts)
+        mapped = re.match(r"ppr:([0-9]+):node", given.last("map-by") or "")
+        ranks = ranks or (positive(mapped[1]) if mapped else None)
+        hosts = len({each.partition(":")[0] for each in ",".join(given.values("host")).split(",")})
+        nodes = -(-tasks // ranks) if tasks and ranks else hosts
+    nodes = min(nodes, tasks or nodes)
     ranks = ranks or (tasks and -(-tasks // nodes))
     launcher = "slurm" if spreader == "srun" else "mpi"
     return Job(launcher, nodes, str(ranks or "auto"), guessed=("nodes", "ranks"), task_per_rank=True)
@@ -151,7 +154,9 @@ def with_allocation(job: Job, variables: Mapping[str, str]) -> Job:
     nodes = positive(variables.get("SLURM_JOB_NUM_NODES", variables.get("SLURM_NNODES")))
     # The parts of a heterogeneous job or of an array may well be the nodes of one launch.
     if nodes and not {"SLURM_HET_SIZE", "SLURM_ARRAY_TASK_ID"} & variables.keys():
-        job = job._replace(allocated_slots=max(nodes, positive(variables.get("SLURM_NTASKS")) or 0))
+        # In a step, the two counts may be the step's own.
+        listed = len(hostlist.expand(variables.get("SLURM_JOB_NODELIST", "")))
+        job = job._replace(allocated_slots=max(nodes, listed, positive(variables.get("SLURM_NTASKS")) or 0))
     gpus = positive(variables.get("SLURM_GPUS_ON_NODE"))
     if gpus and job.gpus is None and job.nproc_per_node != "gpu":
         # Slurm's GPUs need not be NVIDIA's, nor meant for this step.

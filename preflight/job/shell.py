@@ -16,18 +16,20 @@ _REDIRECTION = r"(?:(?<![^\s])[0-9]|&)?[<>]+&?[ \t]*[^\s;&|]*"
 _LONGEST = 32_768
 
 
-def commands(script: str) -> Iterator[tuple[str, str]]:
-    """Each simple command, without comments and redirections, and the operator that joins it to the one before."""
+def commands(script: str) -> Iterator[tuple[str, str, bool]]:
+    """Each simple command: the operator before it, its text without redirections, and whether it writes a file."""
     if len(script) > _LONGEST:
-        yield "", UNKNOWN
+        yield "", UNKNOWN, False
         return
     pattern = rf"{_QUOTED}|{_SUBSTITUTION}|(?P<dropped>(?<![^\s;])#[^\n]*|{_REDIRECTION})|(?P<end>[;&|\n]+)|."
-    operator = command = ""
+    operator, command, writes = "", "", False
     for piece in re.finditer(pattern, script.replace("\\\n", "") + "\n", re.DOTALL):
         if piece["end"] and command.strip():
-            yield operator, command
-            operator, command = piece["end"].strip(), ""
-        elif not (piece["end"] or piece["dropped"]):
+            yield operator, command, writes
+            operator, command, writes = piece["end"].strip(), "", False
+        elif piece["dropped"]:
+            writes = writes or bool(re.match(r"[0-9&]?>+(?![>&]|[ \t]*/dev/)", piece[0]))
+        elif not piece["end"]:
             command += piece[0]
 
 

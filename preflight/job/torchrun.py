@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
+import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from preflight.facts.job import Job
-from preflight.job.options import UNKNOWN, node_range, number, positive, script_of, split_endpoint, split_options
+from preflight.job import tables
+from preflight.job.command import Command, launcher_options
+from preflight.job.options import UNKNOWN, names, node_range, number, positive, split_endpoint
 from preflight.spelling import nearest
-from preflight.text import without_login
 
 STATIC_PORT = 29500
 C10D_PORT = 29400
 
-_VALUED = (
+_OF_THE_SHAPE = (
     *("nnodes", "nproc-per-node", "node-rank", "master-addr", "master-port", "local-addr"),
-    *("rdzv-backend", "rdzv-endpoint", "rdzv-conf", "rdzv-id", "max-restarts", "monitor-interval"),
-    *("start-method", "role", "log-dir", "logs-specs", "redirects", "tee", "numa-binding"),
-    *("event-log-handler", "local-ranks-filter", "duplicate-stdout-filters", "duplicate-stderr-filters"),
-    *("signals-to-handle", "shutdown-timeout"),
+    *("rdzv-backend", "rdzv-endpoint", "rdzv-conf", "standalone"),
 )
-_SWITCHES = ("standalone", "m", "module", "no-python", "run-path", "virtual-local-rank", "use-env")
-VARIABLES = {
-    name: "PET_" + name.upper().replace("-", "_") for name in (*_VALUED[: _VALUED.index("rdzv-id")], "standalone")
-}
+VARIABLES = {name: "PET_" + name.upper().replace("-", "_") for name in _OF_THE_SHAPE}
 _GUESS_OF = {"nnodes": "nodes", "nproc-per-node": "ranks"}
 
 
@@ -32,8 +28,9 @@ def is_configured(variables: Mapping[str, str]) -> bool:
     return "TORCHELASTIC_RUN_ID" not in variables and any(name in variables for name in VARIABLES.values())
 
 
-def read(arguments: Sequence[str], variables: Mapping[str, str]) -> Job:
-    written, is_whole = split_options(arguments, _VALUED, _SWITCHES)
+def read(command: Command) -> Job:
+    written, is_whole, script = launcher_options(command, tables.TORCHRUN)
+    variables = command.variables
     options = {name: variables[variable] for name, variable in VARIABLES.items() if variable in variables}
     if not number(options.get("standalone")):
         options.pop("standalone", None)
@@ -43,6 +40,13 @@ def read(arguments: Sequence[str], variables: Mapping[str, str]) -> Job:
     guessed = {_GUESS_OF.get(name, "master") for name in unsettled} if is_whole else {"nodes", "ranks", "master"}
     for name in unsettled:
         del options[name]
+
+    # What runs first may set PET_*, so a default that makes no sense beside the other options is not believed.
+    if command.prepared_by and "nnodes" not in options and number(options.get("node-rank")):
+        guessed |= {"nodes", "master"}
+    is_named = {"master-addr", "rdzv-endpoint"} & set(options)
+    if command.prepared_by and options.get("nnodes", "1") != "1" and not (is_named or "standalone" in options):
+        guessed.add("master")
 
     nodes = node_range(options.get("nnodes", "1"))
     least, most = nodes or (1, 1)
@@ -54,40 +58,47 @@ def read(arguments: Sequence[str], variables: Mapping[str, str]) -> Job:
         guessed.add("ranks")
         ranks = "auto"
 
-    job = Job("torchrun", most, ranks, guessed=tuple(sorted(guessed)), local_addr=options.get("local-addr"))
-    job = job._replace(min_nodes=least if least < most else None, identity=_identity(options, variables))
-    job = job._replace(entry_script=script_of(arguments, _VALUED, _SWITCHES))
+    job = Job("torchrun", most, ranks, guessed=tuple(sorted(guessed)), local_addr=host(options.get("local-addr")))
+    job = job._replace(min_nodes=least if least < most else None, entry_script=script)
+    job = job._replace(identity=identity(options.get("rdzv-id", variables.get("PET_RDZV_ID", ""))))
     if guessed & {"master"} or "nnodes" in unsettled:
         job = job._replace(guessed=tuple(sorted(guessed | {"master"})))
-        is_named = {"master-addr", "rdzv-endpoint"} & set(options)
         if not is_named or set(unsettled) - {"node-rank", "nnodes", "nproc-per-node"}:
             return job
-    job = _with_rendezvous(job, options)
+    job = with_rendezvous(job, options)
     if "node-rank" in unsettled:
         job = job._replace(node_rank=None)
     return job._replace(refused=(*_refused(options), *job.refused) if is_whole else ())
 
 
-def _identity(options: Mapping[str, str], variables: Mapping[str, str]) -> str:
-    name = options.get("rdzv-id", variables.get("PET_RDZV_ID", ""))
+def host(text: str | None) -> str | None:
+    return text if text and re.fullmatch(r"[\w.:%-]{1,253}", text) else None
+
+
+def _shown(value: str) -> str:
+    """A value that torchrun refuses may be any word of the line, so only numbers and unexpanded names are kept."""
+    return repr(value) if re.fullmatch(r"([0-9 :.,+-]|\$\{?[A-Z_]{1,24}\}?){0,12}", value) else "…"
+
+
+def identity(name: str) -> str:
     return f"{zlib.crc32(name.encode(errors='replace')):08x}" if name and UNKNOWN not in name else ""
 
 
 def _refused(options: Mapping[str, str]) -> list[str]:
     refused = []
     if "nnodes" in options and not node_range(options["nnodes"]):
-        refused.append(f"--nnodes={options['nnodes']!r} is not N or MIN:MAX")
+        refused.append(f"--nnodes={_shown(options['nnodes'])} is not N or MIN:MAX")
     ranks = options.get("nproc-per-node", "1").strip()
     if not (positive(ranks) or ranks.isalpha()):
-        refused.append(f"--nproc-per-node={ranks!r} is not a count, gpu, cpu or auto")
+        refused.append(f"--nproc-per-node={_shown(ranks)} is not a count, gpu, cpu or auto")
     for name in ("node-rank", "master-port"):
         if name in options and number(options[name]) is None:
-            refused.append(f"--{name}={options[name]!r} is not a number")
+            refused.append(f"--{name}={_shown(options[name])} is not a number")
     # Releases add options, and plugins add backends, so only a slip of the pen is held against the line.
     # What follows the first unknown option may be the script's own, if that one is a switch.
-    names = (*_VALUED, *_SWITCHES)
-    stranger = next((name for name in options if not any(each.startswith(name) for each in names)), "")
-    if len(stranger) > 5 and (right := nearest(stranger, names)):
+    known = names(tables.TORCHRUN)
+    stranger = next((name for name in options if not any(each.startswith(name) for each in known)), "")
+    if len(stranger) > 5 and (right := nearest(stranger, known)):
         refused.append(f"--{stranger} is no option; --{right} is")
     backend = options.get("rdzv-backend", "static")
     if "standalone" not in options and (right := nearest(backend, ("c10d", "static"), 1)) and right != backend:
@@ -95,7 +106,7 @@ def _refused(options: Mapping[str, str]) -> list[str]:
     return refused
 
 
-def _with_rendezvous(job: Job, options: Mapping[str, str]) -> Job:
+def with_rendezvous(job: Job, options: Mapping[str, str]) -> Job:
     backend, endpoint = options.get("rdzv-backend", "static"), options.get("rdzv-endpoint", "").strip()
     if "standalone" in options:
         return job._replace(rendezvous="standalone", node_rank=0)
@@ -120,12 +131,13 @@ def _with_rendezvous(job: Job, options: Mapping[str, str]) -> Job:
 def _with_endpoint(job: Job, text: str, default_port: int | None) -> Job:
     endpoint = split_endpoint(text)
     if endpoint is None:
-        text = without_login(text)
         # Newer releases do not look at the address of a one-node job that names no port.
         return (
-            job if job.rendezvous == "default" else job._replace(refused=(f"the endpoint {text!r} is not HOST:PORT",))
+            job
+            if job.rendezvous == "default"
+            else job._replace(refused=(f"the endpoint {_shown(text)} is not HOST:PORT",))
         )
-    host, port = endpoint[0], default_port if endpoint[1] is None else endpoint[1]
+    address, port = endpoint[0], default_port if endpoint[1] is None else endpoint[1]
     if port is None:
         return job._replace(refused=(f"the endpoint {text!r} has no port, which a static rendezvous needs",))
-    return job._replace(master_addr=host, master_port=port)
+    return job._replace(master_addr=address, master_port=port)

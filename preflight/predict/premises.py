@@ -35,7 +35,7 @@ def doubts(
 ) -> dict[str, str]:
     """The reason to doubt each premise that is in doubt."""
     is_guess = "gpus" in job.guessed and not shape.gpus_present
-    no_gpus = "only Slurm's allocation says that the job uses GPUs"
+    no_gpus = "only Slurm's allocation or the launcher's mode says that the job uses GPUs"
     script = known(entry_script)
     wrapper = job.prepared_by or ("a shell script" if script and script.is_shell and not job.is_vouched_for else "")
     earlier = wrapper or job.preceded_by
@@ -45,13 +45,14 @@ def doubts(
     is_plain = job.has_command and not is_described and "nothing shows that the command is distributed; see --backend"
     reasons = {
         RUNS_HERE: job.moved_by and f"{job.moved_by} may start the job somewhere else",
-        SETTINGS: f"{wrapper} may change the job's settings"
-        if wrapper
-        else script and script.sets and f"the script sets {script.sets[0]} itself",
+        SETTINGS: (wrapper and f"{wrapper} may change the job's settings")
+        or (job.overruled and f"after --export=ALL, srun keeps the inherited {job.overruled[0]}; unset it first")
+        or (script and script.sets and f"the script sets {script.sets[0]} itself"),
         UNCHANGED: earlier and f"{earlier} may change that before the launch",
         NODES: "nodes" in job.guessed and "the number of nodes is a guess",
         RANKS: shape.ranks_guessed and "the number of ranks is a guess",
-        MASTER: "master" in job.guessed and "the launcher may use another master",
+        MASTER: ("master" in job.guessed and "the launcher may use another master")
+        or (wrapper and job.described_by == "variables" and f"{wrapper} may name another master"),
         PYTHON: (isinstance(python, Python) and python.guessed and "the job's Python is a guess; see --python")
         or (job.preceded_by and f"{job.preceded_by} may install another torch"),
         NCCL: (shape.backend != "nccl" and "the job seems to use Gloo; see --backend")

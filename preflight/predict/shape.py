@@ -49,7 +49,9 @@ def shape(
     cpus = getattr(known(process), "cpus", 1)
     # torchrun's auto is a rank for each processor where there is no GPU.
     falls_to_cpus = job.launcher == "torchrun" and gpus == 0 and not (asked or is_amd) and "ranks" not in job.guessed
-    if job.nproc_per_node.isdecimal():
+    if job.needs_two_gpus and gpus in (0, 1) and not is_amd:
+        ranks = 1
+    elif job.nproc_per_node.isdecimal():
         ranks = int(job.nproc_per_node)
     elif job.nproc_per_node == "cpu" or falls_to_cpus:
         ranks = cpus
@@ -73,4 +75,6 @@ def multi_node(job: Job) -> Fact[Job]:
         return job
     if job.launcher == "torchrun" and "nodes" in job.guessed:
         return Failed("the number of nodes is only known to the shell")
+    if job.launcher in ("accelerate", "deepspeed") and "nodes" in job.guessed:
+        return Failed(f"the number of nodes could not be read from {job.launcher}'s options and files")
     return Absent("a single-node job")

@@ -12,6 +12,7 @@ from preflight.facts.software import EntryScript
 from preflight.probes.python import which
 from preflight.probes.root import Root
 
+NOT_FOUND = Absent("the entry script was not found")
 _LARGEST = 1 << 22
 _WORTH_PARSING = rb"init_process_group|environ|compile|triton|jax|tensorflow"
 # the variables on which a `fail` may rest
@@ -22,7 +23,7 @@ _USES = {"torch.compile": "compile", "triton": "compile", "jax": "grpc", "tensor
 def read_entry_script(name: str | None, variables: Mapping[str, str]) -> Fact[EntryScript]:
     path = name and (name if os.path.isfile(name) else which(name, variables))
     if not (name and path):
-        return Absent("the entry script was not found")
+        return NOT_FOUND
     first_line = Root().read_bytes(path, 256).partition(b"\n")[0]
     if re.match(rb"#!.*\b(ba|da|k|z|t?c)?sh\b", first_line):
         return EntryScript(name, starts_group=False, destroys_group=False, is_shell=True)

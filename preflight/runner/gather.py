@@ -20,7 +20,7 @@ from preflight.predict.nccl_sockets import sockets
 from preflight.probes import cuda, gpu_kernel, hugepages, nccl, node, nvml, pci, reach, site, ucx
 from preflight.probes.cgroup import read_cgroup
 from preflight.probes.children import Children, Steps, attempt
-from preflight.probes.entry_script import read_entry_script
+from preflight.probes.entry_script import NOT_FOUND, read_entry_script
 from preflight.probes.environment import read_environment
 from preflight.probes.interfaces import read_network
 from preflight.probes.jit import read_jit
@@ -102,6 +102,9 @@ def gather(
         if probing.deep:
             facts.update(_work_the_gpus(children, facts, variables, driver_seconds))
 
+    if facts.get("entry_script") == NOT_FOUND:
+        # A word that names no file may be a secret.
+        job = job._replace(entry_script=None)
     ports = {str(job.master_port): facts.pop("port")} if job.master_port else {}
     paths, folders, commands = (_answers(facts, question) for question in ("path ", "folder ", "command "))
     return Snapshot(

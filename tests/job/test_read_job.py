@@ -36,7 +36,8 @@ def check(job, **expected):
 )
 def test_every_way_of_saying_one_job(line):
     job, _ = read(line, MASTER_ADDR="ignored", WORLD_SIZE="3")
-    check(job, nnodes=2, nproc_per_node="8", node_rank=1, master="n0:1234", guessed=(), refused=(), prepared_by="")
+    check(job, nnodes=2, nproc_per_node="8", node_rank=1, master="n0:1234", refused=(), prepared_by="")
+    assert job.guessed == (("gpus",) if "--multi_gpu" in line else ())
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,8 @@ def test_what_comes_before_the_launcher(before, is_conditional, is_preceded):
         ("torchrun --standalone t.py conf.py", "t.py"),
         ("torchrun --no-python ./start conf.py", "./start"),
         ("torchrun -m pkg conf.py", None),
-        ("torchrun --new-switch t.py secret", None),
+        ("torchrun --new-switch t.py secret", "t.py"),
+        ("torchrun --new-switch ./start secret", None),
         ("accelerate launch --mixed_precision bf16 t.py conf.py", "t.py"),
         ("deepspeed --num_gpus 2 t.py conf.py", "t.py"),
         ("python -u t.py conf.py", "t.py"),

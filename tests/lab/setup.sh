@@ -44,6 +44,12 @@ install_torch() {
     torch/bin/pip install --quiet torch==2.13.0 numpy
 }
 
+# It borrows the lab's torch.
+install_accelerate() {
+    pip_into accelerate huggingface_hub packaging psutil pyyaml safetensors
+    pip_into accelerate --upgrade --no-deps 'accelerate==1.16.*'
+}
+
 build_guest() {
     unpack_debs guest "$(apt-cache depends linux-image-amd64 | awk '/Depends/ { print $2; exit }')"
     local version
@@ -71,6 +77,7 @@ unpack_engines() {
 }
 
 once torch install_torch
+once accelerate install_accelerate
 once nccl-old pip_into nccl-old --no-deps 'nvidia-nccl-cu12==2.18.*'
 once nccl-new pip_into nccl-new --no-deps nvidia-nccl-cu12
 once headers pip_into headers --no-deps nvidia-nvml-dev nvidia-cuda-runtime nvidia-cuda-nvcc

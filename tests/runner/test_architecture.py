@@ -29,6 +29,8 @@ LAYERS = {
     "__main__": 9,
 }
 PURE_IMPORTS = {"__future__", "collections", "itertools", "math", "os.path", "re", "shlex", "socket", "typing", "zlib"}
+# parsers, for the text of a launcher's files
+PURE_IMPORTS |= {"json", "yaml"}
 SOURCES = [*REPOSITORY.glob("preflight/**/*.py"), *REPOSITORY.glob("checks/*.py")]
 
 
@@ -69,6 +71,7 @@ def test_pure_layers_have_nothing_to_do_io_with(layer):
     assert outward <= {
         "os.path.basename",
         "os.path.dirname",
+        "os.path.join",
         "os.path.normpath",
         "socket.inet_ntop",
         "socket.inet_pton",
