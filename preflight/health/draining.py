@@ -38,7 +38,7 @@ class Rules(NamedTuple):
     def are_in_order(self, checks: Collection[str], report: Report) -> bool:
         """In a report without faults. What was not run, could not be seen or is in doubt is not in order."""
         in_order = {
-            each.id for each in report.results if each.status == "pass" or (each.status == "warn" and not each.softened)
+            each.id for each in report.results if each.status == "pass" or (each.status == "warn" and not each.doubtful)
         }
         # A rule that the site has withdrawn holds no node, but one that was mistyped looks the same.
         if self.is_whole:

@@ -43,11 +43,12 @@ def judge(
             finding = _by_policy(findings.of(check.id), check, snapshot.policy)
             finding = finding._replace(fixes=revised(finding.fixes, lambda fix: _for_the_command(fix, snapshot.job)))
             blames = (finding.blame or check.blame).split("|")
-            nodes = (machine.hostname,) if machine and finding.status in ("fail", "warn") else ()
+            here = (machine.hostname,) if machine and finding.status in ("fail", "warn") else ()
+            nodes = here if finding.nodes is None else finding.nodes
             blame = blames[0] if runtime.contained else blames[-1]
-            nodes = nodes if finding.nodes is None else finding.nodes
             result = Result(check.id, finding.status, blame, nodes, *finding[1:5])
-            results.append(result._replace(caused_by=findings.cause_of(check.id), softened=finding.softened))
+            doubtful = finding.softened and not finding.is_aside
+            results.append(result._replace(caused_by=findings.cause_of(check.id), doubtful=doubtful))
 
     report = Report(heading(resolver, runtime), runtime, plan(resolver), worst_first(results))
     if host:

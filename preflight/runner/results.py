@@ -43,8 +43,8 @@ class Result(NamedTuple):
     subject: Subject | None = None
     # for a skipped check, the one whose failure kept it from running
     caused_by: str | None = None
-    # a `fail` that was lowered to `warn` because it is not certain
-    softened: bool = False
+    # a `warn` that would be a `fail` if the fault were certain
+    doubtful: bool = False
 
     @property
     def is_problem(self) -> bool:

@@ -65,7 +65,7 @@ CAUSES = {
     "slurm-memlock": "limits.memlock: slurm",
     "rank-env": "launch.gpus: accelerate",
 }
-# In the order of traps.md, but for the prolog's, which tests/slurm has.
+# In the order of traps.md, but for the prolog's, which tests/health has.
 # Only a case that is a hazard, if no certain one, may warn.
 TRAPS = [
     "limits.stack: 8 MiB; limits.stack: guarded NCCL",

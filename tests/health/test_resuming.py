@@ -65,7 +65,7 @@ def test_without_the_state_an_event_still_holds_until_a_reboot(booted, events):
     ("status", "fields", "rules", "is_in_order"),
     [
         ("warn", {}, Rules(), True),
-        ("warn", {"softened": True}, Rules(), False),
+        ("warn", {"doubtful": True}, Rules(), False),
         ("skip", {}, Rules(), True),
         ("skip", {}, Rules(is_whole=False), False),
         ("skip", {"caused_by": "gpu.driver"}, Rules(), False),
