@@ -70,7 +70,8 @@ def ranks(job: Job) -> Finding:
     size and for no other; `run.py` puts a `--standalone` rendezvous on a random port of localhost; and c10d keeps
     each `--rdzv-id` apart. Numbers that a wrapper may still change only warn.
     """
-    may_change = job.described_by == "variables" and job.prepared_by and f"{job.prepared_by} may set other numbers"
+    is_from_variables = job.described_by == "variables" or job.preceded_by
+    may_change = bool(is_from_variables) and job.prepared_by and f"{job.prepared_by} may set other numbers"
     if job.rank is not None and job.world_size is not None and not 0 <= job.rank < job.world_size:
         observed, expected = f"rank {job.rank} in a world of {job.world_size}", f"0 to {job.world_size - 1}"
         fix = Advice("Number the ranks from 0.")

@@ -10,6 +10,7 @@ from preflight.facts.job import Job
 from preflight.job import scheduler, torchrun
 from preflight.job.command import Command, Files, unwrap
 from preflight.job.options import UNKNOWN
+from preflight.job.wrappers import is_wrapper
 
 _OF_THE_LIBRARIES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "UCX_", "CUDA_", "MASTER_")
 _EVERYTHING = ("master", "nodes", "ranks")
@@ -37,6 +38,9 @@ def read_job(words: Sequence[str], variables: Mapping[str, str], files: Files) -
         words = ["sh", "-c", words[0]]
     command = unwrap(words, variables)
     job = _from_launcher(command, files)
+    if job.entry_script and is_wrapper(job.entry_script):
+        # as in `torchrun --no-python env A=1 python train.py`
+        job = job._replace(prepared_by="the program that the launcher starts")
     is_named = "/" in (command.python or command.script or "") or not command.prepared_by
     is_tied = job.rendezvous == "c10d" and job.identity == torchrun.identity(variables.get("SLURM_JOB_ID") or "?")
     job = job._replace(

@@ -110,9 +110,8 @@ def _config(command: Command, written: dict[str, str], files: Files) -> dict[str
     found = {}
     for section in (settings, settings.get("deepspeed_config"), settings.get("mpirun_config")):
         for key, value in section.items() if isinstance(section, dict) else ():
-            # YAML 1.1 reads a bare NO as false.
-            if (name := str(key).replace("_", "-")) in _DEFAULTS and isinstance(value, (str, int)):
-                found[name] = "NO" if value is False else str(value)
+            if (name := str(key).replace("_", "-")) in _DEFAULTS and (value is not None or name == "num-machines"):
+                found[name] = str(value) if type(value) in (str, int) else UNKNOWN
     return found
 
 

@@ -94,7 +94,7 @@ def _options_in(word: str, known: dict[str, tuple[str, str]], style: str) -> lis
 
 
 def _may_be_value(word: str) -> bool:
-    return not word.startswith("-") or number(word) is not None
+    return not word.startswith("-") or " " in word or number(word) is not None
 
 
 def number(text: str | None) -> int | None:

@@ -43,13 +43,12 @@ def follow(text: str, command: Command, follow_words: Follow) -> Command:
         is_tested = operator == "||" or (is_tested and operator == "&&")
         before = {**local, **command.variables}
         found = _one_command(line, command, local, follow_words)
-        if found.launcher or found.spread:
+        if found.launcher:
             return found._replace(is_conditional=found.is_conditional or is_tested or open_branches > 0)
         may_be_unset = may_be_unset or (may_stop and before != {**local, **command.variables})
         if (found.prepared_by and not found.program) or (may_be_unset and operator == "||"):
             command = command._replace(prepared_by=found.prepared_by or _CONDITION)
-        if found.python or found.moved_by or not (last.python or last.moved_by):
-            last = found
+        last = max(found._replace(is_conditional=is_tested or open_branches > 0), last, key=_likeness_to_a_job)
         if name not in _HARMLESS or operator == "|" or "/etc/" in text:
             may_stop = True
             command = command._replace(preceded_by="an earlier command")
@@ -61,6 +60,10 @@ def follow(text: str, command: Command, follow_words: Follow) -> Command:
             has_new_files=command.has_new_files or writes or name not in _HARMLESS | _ACTIVATING,
         )
     return last._replace(prepared_by=last.prepared_by or command.prepared_by)
+
+
+def _likeness_to_a_job(command: Command) -> tuple[bool, bool]:
+    return bool(command.python or command.moved_by), bool(command.spread)
 
 
 def _one_command(line: str, command: Command, local: dict[str, str], follow_words: Follow) -> Command:

@@ -66,6 +66,10 @@ def _is_program(word: str) -> bool:
     return "=" not in word and bool(name in _KNOWN or re.fullmatch(_PYTHON, name) or name.endswith((".sh", ".py")))
 
 
+def is_wrapper(word: str) -> bool:
+    return os.path.basename(word) in _KNOWN
+
+
 def _assign(words: list[str], command: Command) -> tuple[list[str], Command]:
     count = next((at for at, word in enumerate(words) if not re.match(script.ASSIGNMENT, word)), len(words))
     assigned = dict(word.partition("=")[::2] for word in words[:count])

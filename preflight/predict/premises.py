@@ -52,7 +52,7 @@ def doubts(
         NODES: "nodes" in job.guessed and "the number of nodes is a guess",
         RANKS: shape.ranks_guessed and "the number of ranks is a guess",
         MASTER: ("master" in job.guessed and "the launcher may use another master")
-        or (wrapper and job.described_by == "variables" and f"{wrapper} may name another master"),
+        or (wrapper and (job.described_by == "variables" or job.preceded_by) and f"{wrapper} may name another master"),
         PYTHON: (isinstance(python, Python) and python.guessed and "the job's Python is a guess; see --python")
         or (job.preceded_by and f"{job.preceded_by} may install another torch"),
         NCCL: (shape.backend != "nccl" and "the job seems to use Gloo; see --backend")
