@@ -51,8 +51,6 @@ def _exported(export: str, inherited: dict[str, str]) -> tuple[dict[str, str], t
         if has_value or name in inherited:
             listed[name] = value if has_value else inherited[name]
     kept = {name: value for name, value in inherited.items() if takes_all or name.startswith("SLURM")}
-    # srun looks for the program on its own PATH.
-    kept.update({name: inherited[name] for name in ("PATH",) if name in inherited})
     return {**listed, **kept}, tuple(name for name in listed if kept.get(name, listed[name]) != listed[name])
 
 

@@ -62,7 +62,7 @@ def test_accelerates_config_gives_the_shape(line, path, variables):
         ("--rdzv_backend c10d --rdzv_conf is_host=1", "", {"rendezvous": "c10d", "node_rank": None, "is_host": True}),
         ("", "num_machines: 1", {"nproc_per_node": "6", "node_rank": 0, "master_addr": "127.0.0.1"}),
         ("", "main_process_port: null", {"master_port": 29500}),
-        ("", "num_machines: 3.0", {"guessed": ("gpus", "nodes", "ranks")}),
+        ("", "num_machines: 3.0", {"guessed": ("gpus", "master", "nodes", "ranks")}),
         ("", "main_process_port: 0", {"master": None}),
         ("", "distributed_type: 'NO'\nnum_machines: 1", {"nproc_per_node": "1", "master": None}),
         ("", "distributed_type: MULTI_CPU", {"nproc_per_node": "1", "backend": "gloo", "rendezvous": "env"}),

@@ -160,7 +160,7 @@ WORKER = "torchrun --nnodes 2 --node-rank 2 --master-addr 10.0.0.1 t.py"
     [
         (f"sh -c '[ $RANK = 0 ] && {WORKER}'", []),
         (f"sh -c 'if false\nthen\n{WORKER}\nfi'", []),
-        (f"sh -c 'if false; then echo; fi; {WORKER}'", ["launch.ranks"]),
+        (f"sh -c 'echo; {WORKER}'", ["launch.ranks"]),
         ("sh -c '. ./env.sh; torchrun --node-rank 1 --master-port 5 t.py'", []),
         ("sh -c 'torchrun --node-rank 1 --master-port 5 t.py'", ["launch.ranks"]),
         ("sh -c '. ./env.sh; torchrun --nnodes 2 --node-rank 1 t.py'", []),
@@ -177,6 +177,10 @@ WORKER = "torchrun --nnodes 2 --node-rank 2 --master-addr 10.0.0.1 t.py"
 )
 def test_a_failure_needs_a_line_that_surely_runs_as_read(line, expected):
     assert [id for id in failures(line) if id.startswith("launch.")] == expected
+
+
+def test_a_launcher_after_the_end_of_a_branch_is_no_guess():
+    assert read(f"sh -c 'if false; then echo; fi; {WORKER}'")[0].guessed == ()
 
 
 @pytest.mark.parametrize(("id", "expected"), [("7", ["launch.ranks"]), ("shared", [])])
