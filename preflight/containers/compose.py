@@ -5,7 +5,7 @@ from __future__ import annotations
 import os.path
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from preflight.containers import units
 from preflight.containers.config import Config
@@ -16,6 +16,7 @@ from preflight.containers.flags import Option, Options
 from preflight.containers.inspection import device_request
 from preflight.errors import InputError
 from preflight.job.options import UNKNOWN
+from preflight.text import listed
 
 _OPTION_OF = {
     "shm_size": "shm-size",
@@ -38,10 +39,23 @@ _OPTION_OF = {
     "cpu_period": "cpu-period",
     "pids_limit": "pids-limit",
     "volumes_from": "volumes-from",
+    "links": "link",
+    "external_links": "link",
+    "mac_address": "mac-address",
     "deploy.resources.limits.memory": "memory",
     "deploy.resources.limits.cpus": "cpus",
     "deploy.resources.limits.pids": "pids-limit",
 }
+# The other keys of a service: they are read one by one below, or change nothing that is judged.
+_OTHER_KEYS = """
+    annotations attach blkio_config build cgroup cgroup_parent command configs container_name cpu_count cpu_percent
+    cpu_rt_period cpu_rt_runtime cpu_shares credential_spec depends_on deploy develop devices dns dns_opt dns_search
+    domainname entrypoint env_file environment expose extends extra_hosts gpus group_add healthcheck image init
+    isolation label_file labels logging mem_reservation mem_swappiness memswap_limit models networks oom_kill_disable
+    oom_score_adj pid platform ports post_start pre_stop profiles pull_policy pull_refresh_after read_only restart scale
+    secrets stdin_open stop_grace_period stop_signal storage_opt sysctls tty ulimits use_api_socket uts volume_driver
+    volumes working_dir
+""".split()
 # What is in doubt where an option's value is a variable that is not set here.
 _ASPECT_OF = {
     "shm-size": "shm",
@@ -55,6 +69,7 @@ _ASPECT_OF = {
     "cap-add": "memlock",
     "device": "rdma",
     "privileged": "rdma",
+    "runtime": "gpus",
 }
 _REFERENCE = r"\$(?:\$|(\w+)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})"
 _LONGEST_EXTENDS = 8
@@ -64,18 +79,86 @@ def is_compose(document: Field) -> bool:
     return isinstance(document.value, dict) and "services" in document.value and "kind" not in document.value
 
 
-def read_compose(document: Field, caller: Mapping[str, str]) -> Iterator[Config]:
+def read_compose(documents: Sequence[Field], caller: Mapping[str, str]) -> Iterator[Config]:
+    """A service that only adds to one of its name in another file is laid over that, as Compose does with two -f."""
+    named: dict[str, list[tuple[Field, Field]]] = {}
+    for document in documents:
+        for name, service in document.at("services").entries().items():
+            named.setdefault(name, []).append((service, document))
+    overrides = {
+        name: [pair for pair in pairs if _is_partial(pair[0])]
+        for name, pairs in named.items()
+        if not all(_is_partial(service) for service, _ in pairs)
+    }
+    given = {os.path.abspath(document.file) for document in documents}
+    for document in documents:
+        variables, services = _variables(document, caller), document.at("services").entries()
+        aliases = (each.at(key).text() for each in services.values() for key in ("hostname", "container_name"))
+        neighbours = frozenset((*services, *aliases) if len(services) > 1 else ())
+        unread = _unread_override(document, given)
+        for name, service in services.items():
+            if name in overrides and _is_partial(service):
+                continue
+            layers = [(service, document), *overrides.get(name, ())]
+            lineage = [each for layer in layers for each in _lineage(*layer)]
+            config = _service(name, lineage, variables)._replace(file=document.file, neighbours=neighbours)
+            config = _with_network(config, lineage, document)._replace(unread=unread or _strange_key(lineage))
+            if len(layers) > 1:
+                config = config.noting(f"judged with what {listed(each.file for each, _ in layers[1:])} adds to it")
+            if document.at("include").value:
+                config = config.noting("the files under `include` are not read; give each with --file")
+            yield config
+
+
+def _variables(document: Field, caller: Mapping[str, str]) -> dict[str, str]:
     dotenv = _beside(document, ".env")
     variables = dict(caller)
     for name, value in read_dotenv(dotenv).items() if os.path.isfile(dotenv) else ():
         variables.setdefault(name, _interpolate(value, variables))
-    has_includes = bool(document.at("include").value)
-    services = document.at("services").entries()
-    aliases = (each.at(key).text() for each in services.values() for key in ("hostname", "container_name"))
-    neighbours = frozenset((*services, *aliases) if len(services) > 1 else ())
-    for name, service in services.items():
-        config = _service(name, _lineage(service, document), variables)._replace(neighbours=neighbours)
-        yield config.noting("the files under `include` are not read; give each with --file") if has_includes else config
+    return variables
+
+
+def _is_partial(service: Field) -> bool:
+    has_image = any(service.at(key).value for key in ("image", "build", "extends"))
+    return ".override." in os.path.basename(service.file) or not has_image
+
+
+def _unread_override(document: Field, given: set[str]) -> str:
+    """`docker compose up` reads it, and `docker compose -f FILE up` does not."""
+    found = re.fullmatch(r"((?:docker-)?compose)\.ya?ml", os.path.basename(document.file))
+    paths = [_beside(document, f"{found[1]}.override.{suffix}") for suffix in ("yaml", "yml")] if found else []
+    path = next((each for each in paths if os.path.isfile(each) and os.path.abspath(each) not in given), None)
+    return f"{path} may change the service, and was not given with --file" if path else ""
+
+
+def _strange_key(lineage: list[Field]) -> str:
+    known = {*_OPTION_OF, *_OTHER_KEYS}
+    keys = (key for service in lineage for key in service.entries() if key not in known)
+    strange = next((key for key in keys if not key.startswith("x-") or key.startswith("x-podman")), None)
+    return f"preflight does not know what the key `{strange}` does" if strange else ""
+
+
+def _with_network(config: Config, lineage: list[Field], document: Field) -> Config:
+    """The file says what its networks are, unless they are made elsewhere."""
+    is_swarm = any(_generic(each) or each.at("deploy", "placement").value for each in lineage)
+    names = [name for each in lineage for name in _networks(each)]
+    wide = ""
+    for name in names or ["default"]:
+        network = document.at("networks", name)
+        driver = network.at("driver").text() or ("overlay" if is_swarm else "bridge")
+        if driver != "bridge" or network.at("external").value not in (None, False, "false"):
+            wide = name
+    if any(each.at("network_mode").value for each in lineage):
+        wide = config.wide_network
+    words = set(re.findall(r"[\w.-]+", " ".join((*config.command, *config.variables.values()))))
+    if words & config.neighbours - {config.subject.name} or any(each.at("depends_on").value for each in lineage):
+        config = config._replace(network_gives=config.network_gives or "the names of the other services")
+    return config._replace(wide_network=wide, network_gives=config.network_gives or f"the network {wide}" * bool(wide))
+
+
+def _networks(service: Field) -> list[str]:
+    networks = service.at("networks")
+    return list(networks.entries()) if isinstance(networks.value, dict) else networks.texts()
 
 
 def _beside(field: Field, path: str) -> str:
@@ -119,6 +202,7 @@ def _interpolate(text: str, variables: Mapping[str, str]) -> str:
 
 def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> Config:
     options, doubts, missing = Options(), {}, []
+    guessed: tuple[str, ...] = ()
     for service in lineage:
         files = [
             each.at("path") if isinstance(each.value, dict) else each for each in service.at("env_file").one_or_more()
@@ -132,13 +216,17 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
             )
     for option in (option for service in lineage for option in _options(service)):
         option = option._replace(value=_interpolate(option.value, variables))
-        if UNKNOWN not in option.value or option.name in ("env", "volume", "user", "hostname"):
+        if UNKNOWN not in option.value or option.name in ("env", "volume", "user", "hostname", "publish"):
             options.append(option)
         elif option.name == "gpus":
             options.append(option._replace(value="all"))
+            guessed = ("gpus",)
         elif option.name in _ASPECT_OF:
             doubts[_ASPECT_OF[option.name]] = f"{option.origin.rpartition(': ')[2]} holds a variable that is not set"
     config = read_options("docker", options, variables)
+    for resource in (each for service in lineage for each in _generic(service) if not _counts_gpus(each)):
+        config = config.with_unfamiliar(resource.at("kind").text())
+    config = config._replace(guessed=guessed)
     command = [
         word
         for key in ("entrypoint", "command")
@@ -170,9 +258,13 @@ def _options(service: Field) -> Iterator[Option]:
     for key, name in _OPTION_OF.items():
         field = service.at(*key.split("."))
         yield from (option(name, value, field) for value in field.texts())
-    networks = service.at("networks")
-    for name in networks.entries() if isinstance(networks.value, dict) else networks.texts():
-        yield option("network", name, networks)
+    yield from (option("network", name, service.at("networks")) for name in _networks(service))
+    for port in service.at("ports").one_or_more():
+        parts = [port.at(key) for key in ("host_ip", "published", "target")] if _is_long(port) else [port]
+        yield option("publish", ":".join(filter(None, (part.text() for part in parts))), port)
+    for resource in _generic(service):
+        if _counts_gpus(resource):
+            yield option("gpus", resource.at("value").text(), resource)
     environment = service.at("environment")
     if isinstance(environment.value, dict):
         for name, value in environment.entries().items():
@@ -202,6 +294,17 @@ def _is_long(field: Field) -> bool:
 
 def _reserved(service: Field) -> list[Field]:
     return service.at("deploy", "resources", "reservations", "devices").items()
+
+
+def _generic(service: Field) -> list[Field]:
+    """What Swarm hands out, under names that each site chooses."""
+    resources = service.at("deploy", "resources", "reservations", "generic_resources").items()
+    return [spec for each in resources for spec in each.entries().values()]
+
+
+def _counts_gpus(resource: Field) -> bool:
+    is_gpus = re.fullmatch(r"(?i)(nvidia[-_.]?)?gpus?", resource.at("kind").text())
+    return bool(is_gpus and re.fullmatch("[0-9]{1,6}", resource.at("value").text()))
 
 
 def _volume(volume: Field) -> tuple[str, str]:

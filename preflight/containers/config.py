@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from typing import NamedTuple
 
 from preflight.facts.node import Limit
@@ -14,6 +15,7 @@ SHARING_RUNTIMES = ("apptainer", "enroot")
 SHM = "/dev/shm"
 RDMA_NODES = "/dev/infiniband"
 IMEX_NODES = "/dev/nvidia-caps-imex-channels"
+_OF_GPUS = r"(?i)gpu|cuda|^nvidia\.com/priority"
 
 
 class Mount(NamedTuple):
@@ -37,6 +39,8 @@ class Gpus(NamedTuple):
     by_hook: bool = True
     # whether the request names the driver's capabilities, which outranks that variable
     names_capabilities: bool = False
+    # why it cannot be told which GPUs these are, or how many
+    unseen: str = ""
 
     @property
     def asked(self) -> int:
@@ -48,6 +52,8 @@ class Config(NamedTuple):
     # one of ENGINES or SHARING_RUNTIMES, or kubernetes
     runtime: str
     subject: Subject = Subject()
+    # where it was read from, if not from a line or a process
+    file: str = ""
     command: tuple[str, ...] = ()
     variables: dict[str, str] = {}
 
@@ -66,6 +72,10 @@ class Config(NamedTuple):
     # host, none, private, tap (a network in user space), or unknown
     network: str = "private"
     interfaces: int = 1
+    # its network, where that may span several machines, as an overlay does
+    wide_network: str = ""
+    # what it would lose on the host's network
+    network_gives: str = ""
     # the names of the other services of its Compose file, and its own
     neighbours: frozenset[str] = frozenset()
     # whether the host name, or what names resolve to, is changed
@@ -107,11 +117,15 @@ class Config(NamedTuple):
 
     # why an aspect (see `doubts`) had to be assumed
     doubts: dict[str, str] = {}
+    # what was not read, and may change any part of the container
+    unread: str = ""
     notes: tuple[str, ...] = ()
     # how to have preflight run inside, where the image's entrypoint is bypassed
     entrypoint_note: str = ""
     # why the runtime will not start it
     refused: str = ""
+    # the runtime's flags that stand after the image
+    misplaced: str = ""
 
     def mount_over(self, path: str) -> Mount | None:
         """The innermost mount that holds this path."""
@@ -139,6 +153,21 @@ class Config(NamedTuple):
 
     def doubting(self, aspect: str, reason: str) -> Config:
         return self._replace(doubts={**self.doubts, aspect: reason})
+
+    def with_unseen_rdma(self, reason: str) -> Config:
+        if self.has_every_device or any(holds(RDMA_NODES, path) for path in self.devices):
+            return self
+        return self._replace(devices=(*self.devices, RDMA_NODES)).doubting("rdma", reason)
+
+    def with_unseen_gpus(self, reason: str) -> Config:
+        gpus = Gpus(required=False, by_hook=False, unseen=reason)
+        return self if self.gpus else self._replace(gpus=gpus).doubting("gpus", reason)
+
+    def with_unfamiliar(self, resource: str) -> Config:
+        """Sites name both GPUs and adapters as they like, and the amount may be a count, megabytes or percent."""
+        reason = f"it depends on what {resource} gives"
+        config = self.with_unseen_gpus(reason)
+        return config if re.search(_OF_GPUS, resource) else config.with_unseen_rdma(reason)
 
     def noting(self, note: str) -> Config:
         return self._replace(notes=(*self.notes, note))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from preflight.containers.edits import edited, without
+from preflight.containers.edits import edited, with_options_ahead, without
 from preflight.containers.line import Line, read_line
 from preflight.containers.review import Reviewer
+from preflight.errors import InputError
 from preflight.fixes import Fix, Together
 from preflight.runner.catalog import all_checks
 from preflight.runner.results import Report, Result
@@ -21,9 +22,16 @@ def corrected(line: Line, reviewer: Reviewer, caller: Mapping[str, str], report:
     # A plugin's check costs a process each time, so only those that found something are asked again.
     asked = {result.id for result in report.results if result.id in all_checks() or result.is_problem}
     reviewer = reviewer._replace(shown=asked - _DELIBERATE)
+    try:
+        start = read_line(with_options_ahead(line), caller)
+    except InputError:
+        # The engine would refuse the options that were moved, so no line can be offered.
+        return None
+    if start.config.refused:
+        start = read_line(without(start, start.options.every("shm-size")), caller)
 
     def apply(fixes: Sequence[Fix]) -> Line:
-        changed = read_line(without(line, line.options.every("shm-size")), caller) if line.config.refused else line
+        changed = start
         for fix in fixes:
             for part in fix.parts if isinstance(fix, Together) else [fix]:
                 changed = read_line(edited(changed, part), caller)

@@ -30,7 +30,7 @@ _CHECKS = {
 
 def weighed(result: Result, doubts: Mapping[str, str], policy: Policy) -> Result:
     reason = next((reason for aspect, reason in doubts.items() if result.id in _CHECKS.get(aspect, ())), None)
-    if reason and result.status == "pass":
+    if reason and result.status in ("pass", "unknown"):
         return result._replace(status="unknown", summary=reason)
     if not (reason and result.is_problem):
         return result
@@ -39,6 +39,14 @@ def weighed(result: Result, doubts: Mapping[str, str], policy: Policy) -> Result
     has_severity = {result.id, result.id.partition(".")[0]} & policy.severity.keys()
     status = result.status if has_severity else "warn"
     return result._replace(status=status, summary=f"{result.summary} (not certain: {reason})")
+
+
+def unless_unread(result: Result, unread: str) -> Result:
+    """What is the node's holds whatever becomes of the container."""
+    if unread and result.is_problem and result.blame != "node":
+        return Result(result.id, "unknown", result.blame, result.nodes, f"{unread}; as written, {result.summary}")
+    is_of_the_config = unread and result.status == "pass" and any(result.id in ids for ids in _CHECKS.values())
+    return result._replace(status="unknown", summary=unread) if is_of_the_config else result
 
 
 def is_assumed(difference: Difference, doubts: Mapping[str, str]) -> bool:

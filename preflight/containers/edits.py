@@ -17,7 +17,7 @@ from preflight.report.wording import runtime_flag
 
 Words = tuple[str, ...]
 # The engines refuse these beside --network=host.
-_OF_A_PRIVATE_NETWORK = ("ip", "ip6", "link", "link-local-ip", "mac-address", "network-alias")
+_OF_A_PRIVATE_NETWORK = ("ip", "ip6", "link-local-ip", "network-alias")
 # Of these there may be several, each for the name before its =.
 _KEYED = ("env", "ulimit")
 _REPEATABLE = ("device", "cap-add", "bind", "container-mounts")
@@ -88,6 +88,13 @@ def without(line: Line, options: Sequence[Option]) -> Words:
     for option in sorted(options, key=lambda option: -option.start):
         words[option.start : option.end] = [option.lead] * bool(option.lead)
     return tuple(words)
+
+
+def with_options_ahead(line: Line) -> Words:
+    """The misplaced options go behind the engine's others."""
+    late = sorted({at for option in line.misplaced for at in range(option.start, option.end)})
+    rest = (line.words[at] for at in range(line.options_end, len(line.words)) if at not in late)
+    return (*line.words[: line.options_end], *(line.words[at] for at in late), *rest)
 
 
 def _with_launch_flag(line: Line, fix: fixes.LaunchFlag) -> Words:

@@ -14,6 +14,13 @@ from preflight.containers.flags import Option, Options
 from preflight.facts.node import Limit
 
 _CDI_GPU = r"(?:[\w.]+\.)?nvidia\.com/p?gpu=(?:gpu)?(.+)"
+_NETWORK_KINDS = {
+    "host": "host",
+    "none": "none",
+    **dict.fromkeys(("slirp4netns", "pasta"), "tap"),
+    **dict.fromkeys(("container", "service", "ns"), "unknown"),
+}
+_DEFAULT_NETWORKS = ("bridge", "default", "podman", "private")
 _RDMA_MAJOR = "231"
 _ORDINARY_USER = 1000
 _LIMITS = ("memlock", "nofile", "stack", "nproc")
@@ -29,7 +36,7 @@ def read_options(engine: str, options: Options, caller: Mapping[str, str]) -> Co
     if "ALL" in added:
         added = added - {"ALL"} | {"IPC_LOCK", "SYS_NICE"} - dropped
     pids = options.read("pids-limit", units.whole)
-    files = {path: read_literally(path, caller) for path in options.values("env-file")}
+    files = {path: read_literally(path, engine, caller) for path in options.values("env-file")}
     config = Config(
         engine,
         variables=_variables(engine, options, caller, files.values()),
@@ -163,12 +170,12 @@ def _cpus(options: Options) -> float | None:
 
 
 def _with_devices(config: Config, options: Options) -> Config:
-    paths, gpu_names = [], []
+    paths, gpu_names, unfamiliar = [], [], []
     for value in options.values("device"):
         if cdi := re.fullmatch(_CDI_GPU, value.split(":/")[0]):
             gpu_names.append(cdi[1])
         elif "=" in value and not value.startswith("/"):
-            config = config._replace(devices=("/dev/infiniband",)).doubting("rdma", f"the CDI device {value} decides")
+            unfamiliar.append(f"the CDI device {value}")
         else:
             parts = value.split(":")
             rights = parts.pop() if len(parts) > 1 and re.fullmatch("[rwm]+", parts[-1]) else "rw"
@@ -186,6 +193,8 @@ def _with_devices(config: Config, options: Options) -> Config:
         )
         if capabilities:
             config = config._replace(variables={**config.variables, "NVIDIA_DRIVER_CAPABILITIES": capabilities})
+    for device in unfamiliar:
+        config = config.with_unfamiliar(device)
     return config
 
 
@@ -214,14 +223,23 @@ def _gpu_request(text: str) -> tuple[Gpus | None, str]:
 def _with_network(config: Config, options: Options) -> Config:
     names = [re.split("[:,]", value.removeprefix("name="))[0] for value in options.values("network") if value]
     if options.every("pod", "pod-id-file"):
-        return config._replace(network="unknown", ipc="container")
-    if not names:
-        return config
-    kinds = {"host": "host", "none": "none", "slirp4netns": "tap", "pasta": "tap"}
-    kinds.update(dict.fromkeys(("container", "service", "ns"), "unknown"))
-    if names[-1] in kinds:
-        return config._replace(network=kinds[names[-1]])
-    return config._replace(interfaces=len(set(names)))
+        return config._replace(network="unknown", ipc="container", network_gives="its pod's network")
+    kind = _NETWORK_KINDS.get(names[-1], "private") if names else "private"
+    if kind == "unknown" or any("interface_name=" in value for value in options.values("network")):
+        return config._replace(network="unknown", network_gives="the network that it joins")
+    named = next((name for name in names if name not in (*_NETWORK_KINDS, *_DEFAULT_NETWORKS)), "")
+    needs = [f"the network {named}"] * bool(named)
+    needs += (f"its link to {value}" for value in options.values("link"))
+    needs += (f"the port mapping {value}" for value in options.values("publish") if not _is_same_port(value))
+    needs += ["its MAC address"] * bool(options.every("mac-address"))
+    return config._replace(
+        network=kind, interfaces=len(set(names)) or 1, wide_network=named, network_gives=next(iter(needs), "")
+    )
+
+
+def _is_same_port(mapping: str) -> bool:
+    """On the host's network a port has its own number, and is open on every address."""
+    return len(set(mapping.partition("/")[0].removeprefix("0.0.0.0:").split(":"))) == 1
 
 
 def _with_shm_remarks(config: Config, options: Options) -> Config:

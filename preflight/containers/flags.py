@@ -54,9 +54,13 @@ class Table:
         while at < len(words) and words[at].startswith("-") and words[at] != "-":
             if words[at] == "--":
                 return options, at + 1
-            options += [self._long(words, at)] if words[at].startswith("--") else self._short(words, at)
+            options += self.word(words, at)
             at = options[-1].end
         return options, at
+
+    def word(self, words: Sequence[str], at: int) -> list[Option]:
+        """The options that begin in one word."""
+        return [self._long(words, at)] if words[at].startswith("--") else list(self._short(words, at))
 
     def _long(self, words: Sequence[str], at: int) -> Option:
         written, equals, value = words[at][2:].partition("=")
@@ -74,7 +78,7 @@ class Table:
         word = words[at]
         for position, letter in enumerate(word[1:], 1):
             if letter not in self.names:
-                raise self._unknown(f"-{letter}", f"it is in {word.partition('=')[0]}" * (len(word) > 2))
+                raise self._unknown(f"-{letter}", f"it is in {word[: position + 1]}" * (position > 1))
             name, rest, lead = self.names[letter], word[position + 1 :], word[:position] * (position > 1)
             if rest and (name in self.valued or name in self._optional or rest.startswith("=")):
                 yield Option(name, rest.removeprefix("="), at, at + 1, lead)

@@ -29,6 +29,7 @@ _OPTION_OF = {
     "DeviceCgroupRules": "device-cgroup-rule",
     "Binds": "volume",
     "ExtraHosts": "add-host",
+    "Links": "link",
 }
 
 
@@ -45,6 +46,7 @@ def read_inspection(container: Field) -> Config:
     is_rootless = config.network == "tap" or "/.local/share/containers/" in container.at("StaticDir").text()
     return config._replace(
         subject=config.subject._replace(name=container.at("Name").text().lstrip("/") or container.at("Id").text()[:12]),
+        file=container.file,
         rootless=is_rootless,
         command=tuple(command or container.at("Config", "Entrypoint").texts() + container.at("Config", "Cmd").texts()),
         # It is shown whether or not it was asked for, so it earns no remark beside --ipc=host.
@@ -70,6 +72,10 @@ def _options(container: Field, settings: Field) -> Iterator[Option]:
     named = [(name, settings.at(key)) for key, name in _OPTION_OF.items()]
     named += [("env", container.at("Config", "Env")), ("user", container.at("Config", "User"))]
     yield from (option(name, value, field) for name, field in named for value in field.texts())
+    for port, bindings in settings.at("PortBindings").entries().items():
+        for each in bindings.items():
+            parts = (each.at("HostIp").text(), each.at("HostPort").text(), port)
+            yield option("publish", ":".join(filter(None, parts)), each)
     if nanos := settings.at("NanoCpus").read(units.natural):
         yield option("cpus", f"{nanos / 1e9:f}", settings)
     for limit in settings.at("Ulimits").items():
@@ -86,8 +92,8 @@ def _options(container: Field, settings: Field) -> Iterator[Option]:
             rights = "ro" if mount.at("RW").read(units.boolean) is False else "rw"
             yield option("volume", f"{mount.at('Source').text()}:{mount.at('Destination').text()}:{rights}", mount)
     for device in settings.at("Devices").items():
-        parts = (device.at(key).text() for key in ("PathOnHost", "PathInContainer", "CgroupPermissions"))
-        yield option("device", ":".join(filter(None, parts)), device)
+        paths = (device.at(key).text() for key in ("PathOnHost", "PathInContainer", "CgroupPermissions"))
+        yield option("device", ":".join(filter(None, paths)), device)
     for request in settings.at("DeviceRequests").items():
         capabilities = [name for group in request.at("Capabilities").items() for name in group.texts()]
         yield from device_request(

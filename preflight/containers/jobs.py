@@ -41,7 +41,7 @@ def read_container_job(config: Config) -> tuple[Job, dict[str, str]]:
     job, variables = read_job(command, variables, lambda _: True)
     guessed = set(job.guessed)
     if not launch.launcher and (config.nodes or 1) == 1 and (named := _nodes_named(command, variables)):
-        config = config._replace(nodes=named, guessed=("nodes",))
+        config = config._replace(nodes=named, guessed=(*config.guessed, "nodes"))
     names_nodes = "PET_NNODES" in variables or any(word.startswith("--nnodes") for word in launch.arguments)
     is_settled = (job.nnodes > 1 or names_nodes or job.rendezvous == "standalone") and "nodes" not in guessed
     if config.nodes and config.nodes > 1 and not is_settled:
@@ -63,4 +63,6 @@ def read_container_job(config: Config) -> tuple[Job, dict[str, str]]:
             # It sees more GPUs, but will hardly use them.
             job = job._replace(nproc_per_node=str(config.gpus.asked))
             guessed.add("ranks")
+    if "gpus" in config.guessed and job.nproc_per_node in ("auto", "gpu"):
+        guessed.add("ranks")
     return job._replace(guessed=tuple(sorted(guessed)), prepared_by=job.prepared_by or config.prepared_by), variables

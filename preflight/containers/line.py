@@ -12,11 +12,13 @@ from typing import NamedTuple
 from preflight.containers import apptainer, flag_tables, pyxis
 from preflight.containers.config import ENGINES, Config
 from preflight.containers.engine_options import read_options
-from preflight.containers.flags import Options, Table
+from preflight.containers.flags import Option, Options, Table
 from preflight.containers.jobs import passed_by_mpirun
+from preflight.containers.misplaced import misplaced
 from preflight.errors import InputError
 from preflight.job import scheduler
 from preflight.job.options import positive
+from preflight.text import listed
 
 _ALIASES = {"nvidia-docker": "docker", "singularity": "apptainer", "podman-hpc": "podman"}
 _EXPECTED = "docker, podman, nerdctl, apptainer, singularity, or srun with --container-image"
@@ -24,8 +26,6 @@ _MPI = ("mpirun", "mpiexec")
 # Their options are passed over, up to the next of _STARTERS.
 _WRAPPERS = ("timeout", "nice", "numactl", "taskset", "stdbuf")
 _STARTERS = (*ENGINES, *_MPI, "apptainer", "srun", "sudo", "env", "sh", "bash")
-# No image's own command would take these.
-_OF_THE_ENGINE_ALONE = ("--shm-size", "--ipc", "--ulimit", "--net", "--network", "--privileged", "--cap-add", "--gpus")
 _MOST_WORDS = 10_000
 _LITERAL = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
 
@@ -41,6 +41,8 @@ class Line(NamedTuple):
     command_at: int
     # Pyxis names its image in an option
     image_at: int = 0
+    # the engine's options that stand after the image
+    misplaced: tuple[Option, ...] = ()
 
 
 def read_line(given: Sequence[str], caller: Mapping[str, str]) -> Line:
@@ -161,12 +163,21 @@ def _engine(engine: str, words: tuple[str, ...], at: int, variables: Mapping[str
         rootless="/run/user/" in daemon if engine == "docker" else None,
         oci_runtime="nvidia" if words[at].endswith("nvidia-docker") else config.oci_runtime,
     )
-    late = "".join(words[image_at + 1 : image_at + 2]).partition("=")[0]
-    if late in _OF_THE_ENGINE_ALONE and not options.every("entrypoint"):
-        config = config.noting(f"{late} stands after the image, so it goes to the container and not to {engine}")
     if daemon.startswith(("tcp:", "ssh:")) or global_options.every("context", "connection"):
         config = config.noting("the engine may be another machine's; give that machine's snapshot with --host")
-    return Line(words, config, options, at, verb_at, _end(options, verb_at), image_at + 1, image_at)
+    line = Line(words, config, options, at, verb_at, _end(options, verb_at), image_at + 1, image_at)
+    is_for_its_program = os.path.basename(options.text("entrypoint")) not in ("", "bash", "sh")
+    return line if is_for_its_program else _with_misplaced(line, run_table)
+
+
+def _with_misplaced(line: Line, table: Table) -> Line:
+    late = misplaced(table, line.words, line.command_at)
+    if not late:
+        return line
+    flags = listed(dict.fromkeys(f"--{option.name}" for option in late))
+    verb = "stands after the image, so it goes" if len(late) == 1 else "stand after the image, so they go"
+    note = f"{flags} {verb} to the container and not to {line.config.runtime}"
+    return line._replace(config=line.config._replace(misplaced=flags).noting(note), misplaced=tuple(late))
 
 
 def _entrypoint(text: str) -> list[str]:
@@ -185,4 +196,5 @@ def _apptainer(words: tuple[str, ...], at: int, variables: Mapping[str, str]) ->
     options, image_at = _after_verb(flag_tables.APPTAINER_EXEC, words, verb_at)
     command_at = image_at + 1 + (words[verb_at - 1] == "instance")
     config = apptainer.read_options(options, variables)._replace(command=words[command_at:])
-    return Line(words, config, options, at, verb_at, _end(options, verb_at), command_at, image_at)
+    line = Line(words, config, options, at, verb_at, _end(options, verb_at), command_at, image_at)
+    return _with_misplaced(line, flag_tables.APPTAINER_EXEC)

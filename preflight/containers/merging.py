@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from preflight.containers.config import Config
+from preflight.fixes import Advice
+from preflight.report.wording import steps
 from preflight.runner.results import WORST_FIRST, Report, Result, worst_first
 from preflight.text import counted, listed
 
@@ -20,6 +22,8 @@ def merged(reports: Sequence[Report], configs: Sequence[Config]) -> Report:
         for note in report.notes:
             holders.setdefault(note, []).append(str(config.subject))
         for result in report.results:
+            if report.runtime.name != worst.runtime.name:
+                result = _worded(result, report)
             # One finding serves all the containers that the same YAML would mend, and a node's fault is said once.
             is_own = result.is_problem and result.blame != "node"
             container = result.subject._replace(owner="") if is_own and result.subject else None
@@ -34,11 +38,31 @@ def merged(reports: Sequence[Report], configs: Sequence[Config]) -> Report:
     )
 
 
+def _worded(result: Result, report: Report) -> Result:
+    """A report has one runtime, whose words would not fit this container's fixes."""
+    if result.remedy != "setting":
+        return result
+    worded = steps(result.fixes, report.runtime, result.subject)
+    return result._replace(fixes=tuple(Advice(step.text, place=step.place) for step in worded))
+
+
+def in_its_file(config: Config) -> Config:
+    """Workloads of several files may have one name."""
+    workload, role = _split_role(config.subject.owner)
+    owner = (f"{workload} in {config.file}" if workload else config.file) + f" ({role})" * bool(role)
+    return config._replace(subject=config.subject._replace(owner=owner))
+
+
+def _split_role(owner: str) -> tuple[str, str]:
+    workload, opening, role = owner.rpartition(" (")
+    return (workload, role[:-1]) if opening and role.endswith(")") else (owner, "")
+
+
 def _for_all(results: Sequence[Result]) -> Result:
     """A workload is named once, with its roles: PyTorchJob train (Master, Worker)."""
     roles: dict[str, dict[str, None]] = {}
-    for workload, _, role in (result.subject.owner.partition(" (") for result in results if result.subject):
-        roles.setdefault(workload, {})[role.removesuffix(")")] = None
+    for workload, role in (_split_role(result.subject.owner) for result in results if result.subject):
+        roles.setdefault(workload, {})[role] = None
     owners = (f"{workload} ({', '.join(names)})" if any(names) else workload for workload, names in roles.items())
     first = results[0]
     return first._replace(subject=first.subject and first.subject._replace(owner=" and ".join(owners)))

@@ -25,6 +25,10 @@ def restated(results: list[Result], config: Config, job: Job, ranks: int, host: 
         if result.id == "launch.command" and config.refused:
             summary, fix = "the engine will refuse its options", Advice("Leave out --shm-size.")
             return Result(result.id, "fail", "container", result.nodes, summary, config.refused, fixes=(fix,))
+        if result.id == "launch.command" and config.misplaced and not result.is_problem:
+            summary, fix = f"{config.runtime} will not see all of its options", Advice("Move them ahead of the image.")
+            observed = f"after the image: {config.misplaced}"
+            return Result(result.id, "warn", "container", result.nodes, summary, observed, fixes=(fix,))
         if not result.is_problem:
             return result
         if result.id in _OF_THE_FABRIC and lacks_gpus and job.backend != "nccl":
@@ -105,6 +109,8 @@ def _without_root(fix: RaiseLimit, hard: int | None) -> Fix:
 
 def remarks(config: Config, job: Job, report: Report) -> Iterator[str]:
     yield from config.notes
+    if config.unread:
+        yield f"{config.unread}, so what the container lacks is shown as unknown; -v lists it"
     if any(each.id == "net.reach" and each.status == "unknown" for each in report.results):
         yield "--reach is only tried from inside the container, as --live does"
     if any("\xa0" in word for word in config.command):

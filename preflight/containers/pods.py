@@ -17,11 +17,26 @@ from preflight.text import size
 
 T = TypeVar("T")
 
-_GPU_RESOURCE = r"nvidia\.com/(gpu.*|mig-.+)"
+# Only these count devices. Others count megabytes, percent, or turns on a GPU that is shared.
+_GPU_RESOURCE = r"nvidia\.com/(gpu|mig-.+)"
+_NAMED_FOR_A_MODEL = r"(?i)nvidia\.com/(g?[abhltv]|rtx-?a?)[0-9]{1,4}[a-z]?(-[0-9]+gb)?"
 _RDMA_RESOURCE = r"(?i)rdma|infiniband|mlnx|mellanox|(?<![a-z])(efa|roce|hca|ib)(?![a-z])"
 _EFA_RESOURCE = "vpc.amazonaws.com/efa"
 _OF_A_GROUP = {"MASTER_ADDR", "WORLD_SIZE", "NNODES"}
-_EXTRA_NETWORKS = ("k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces")
+_EXTRA_NETWORKS = (
+    "k8s.v1.cni.cncf.io/networks",
+    "v1.multus-cni.io/default-network",
+    "networking.gke.io/interfaces",
+)
+# Schedulers, webhooks and the runtime's plugins take their orders from annotations and labels, such as gpu-fraction.
+_ORDERS = {
+    "gpus": r"(?i)gpu-?(fraction|mem|core|count|num)|vgpu|cdi\.k8s\.io/|^devices\.|cri-o\.Devices",
+    "rdma": r"(?i)(rdma|infiniband).*inject|inject.*(rdma|infiniband)|cdi\.k8s\.io/|^devices\.|cri-o\.Devices",
+    "shm": r"(?i)shm(?![a-z])|shmsize|shared-?memory",
+    "memlock": r"(?i)ulimit|memlock",
+}
+# that Kubernetes takes
+_LONGEST_KEY = 317
 _SHELL_VARIABLE = r"\$\{[^{}]*\}|\$[A-Za-z_]\w*"
 _BYPASS = (
     "`command:` bypasses the image's entrypoint; to check at the start, begin it with"
@@ -42,6 +57,8 @@ class Pod(NamedTuple):
     passed_variables: dict[str, str] = {}
     # why a part of the spec cannot be seen
     unseen: str = ""
+    # what may change any part of it
+    unread: str = ""
 
     @property
     def containers(self) -> list[Field]:
@@ -49,7 +66,8 @@ class Pod(NamedTuple):
 
     @property
     def asks_for_gpus(self) -> bool:
-        return any(re.fullmatch(_GPU_RESOURCE, name) for each in self.containers for name in _resources(each))
+        names = (name for each in self.containers for name in _resources(each))
+        return any(re.fullmatch(_GPU_RESOURCE, name) or "gpu" in name for name in names)
 
 
 def is_unexpanded(field: Field) -> bool:
@@ -79,6 +97,7 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Config]:
         config = Config(
             "kubernetes",
             Subject(container.at("name").text(), "kubernetes", pod.label),
+            pod.template.file,
             _command(container, variables),
             variables,
             ipc="host" if _settled(spec.at("hostIPC"), units.boolean) else "private",
@@ -91,10 +110,11 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Config]:
             scheduled=True,
             is_training=pod.is_training,
             prepared_by=prepared_by,
+            unread=pod.unread,
             entrypoint_note=_BYPASS * bool(container.at("command").value),
         )
         config = _with_rights(_with_resources(config, container, spec), container, spec)
-        config = _with_mounts(_with_network(config, pod), container, spec)
+        config = _with_orders(_with_mounts(_with_network(config, pod), container, spec), pod.template)
         if pod.nodes is None:
             config = config.noting("the number of replicas is a variable, so 2 nodes are assumed; see --nnodes")
         if pod.unseen:
@@ -165,13 +185,17 @@ def _with_resources(config: Config, container: Field, spec: Field) -> Config:
         elif re.fullmatch(_GPU_RESOURCE, name):
             is_slice = "mig-" in name
             config = config._replace(gpus=Gpus(amount, ("MIG-",) * is_slice, by_hook=False))
+            config = config._replace(guessed=config.guessed + ("gpus",) * (amount is None))
         elif re.search(_RDMA_RESOURCE, name):
             config = config._replace(devices=(RDMA_NODES,))
-        elif not name.endswith("/gpu"):
+        elif re.fullmatch(_NAMED_FOR_A_MODEL, name) and amount and not config.gpus:
+            config = config._replace(gpus=Gpus(amount, required=False, by_hook=False))
+            config = config.doubting("gpus", f"{name} is taken to count GPUs")
+            unfamiliar.append(name)
+        else:
             unfamiliar.append(name)
     for name in unfamiliar:
-        # Sites rename both kinds: nvidia.com/a100 is a GPU, and nvidia.com/hostdev an adapter.
-        config = _with_unseen_devices(config, f"it depends on what {name} gives")
+        config = config.with_unfamiliar(name)
     if _EFA_RESOURCE in resources:
         # AWS's own manifests ask for no IPC_LOCK, so nothing speaks for the usual 8 MiB on its nodes.
         config = config._replace(ulimits={"memlock": Limit(None, None)})
@@ -179,20 +203,33 @@ def _with_resources(config: Config, container: Field, spec: Field) -> Config:
     requested = {*resources, *container.at("resources", "requests").entries()}
     config = config._replace(subject=config.subject._replace(is_sized=bool({"cpu", "memory"} & requested)))
     if container.at("resources", "claims").value:
-        config = _with_unseen_devices(config, "it depends on what the resource claims give")
-        config = config._replace(devices=(RDMA_NODES, IMEX_NODES))
+        config = config.with_unfamiliar("its resource claim")._replace(devices=(RDMA_NODES, IMEX_NODES))
     visible = named_gpus(config.variables.get("NVIDIA_VISIBLE_DEVICES", "").replace(UNKNOWN, "all").split(","))
     if visible and not config.gpus:
         config = config._replace(gpus=visible._replace(required=False))
     return config._replace(hugepages=hugepages)
 
 
-def _with_unseen_devices(config: Config, reason: str) -> Config:
-    """Taken to give whichever of GPUs and RDMA nothing else does."""
-    if not config.devices:
-        config = config._replace(devices=(RDMA_NODES,)).doubting("rdma", reason)
-    if not config.gpus:
-        config = config._replace(gpus=Gpus(required=False, by_hook=False)).doubting("gpus", reason)
+def _with_orders(config: Config, template: Field) -> Config:
+    """What others than the kubelet are asked to add, where the spec itself does not give it."""
+    keys = [key for kind in ("annotations", "labels") for key in template.at("metadata", kind).entries()]
+    reasons = {
+        aspect: f"it depends on what {key} does"
+        for aspect, pattern in _ORDERS.items()
+        for key in keys
+        if re.search(pattern, key[:_LONGEST_KEY])
+    }
+    if "gpus" in reasons:
+        config = config.with_unseen_gpus(reasons["gpus"])
+    if runtime := template.at("spec", "runtimeClassName").text():
+        # NVIDIA's runtime gives GPUs by a variable that the image may set.
+        config = config if config.gpus else config.doubting("gpus", f"the runtime class {runtime} may give GPUs")
+    if "rdma" in reasons:
+        config = config.with_unseen_rdma(reasons["rdma"])
+    if "shm" in reasons and not config.shm_mount:
+        config = config.doubting("shm", reasons["shm"])
+    if "memlock" in reasons:
+        config = config._replace(ulimits={"memlock": Limit(None, None)}).doubting("memlock", reasons["memlock"])
     return config
 
 
@@ -217,8 +254,8 @@ def _with_rights(config: Config, container: Field, spec: Field) -> Config:
 def _with_network(config: Config, pod: Pod) -> Config:
     annotations = pod.template.at("metadata", "annotations").entries()
     extra = next((name for name in _EXTRA_NETWORKS if name in annotations), None)
-    if extra and not config.devices:
-        config = config._replace(devices=(RDMA_NODES,)).doubting("rdma", f"it depends on the networks in {extra}")
+    if extra:
+        config = config.with_unseen_rdma(f"it depends on the networks in {extra}")
     if _settled(pod.template.at("spec", "hostNetwork"), units.boolean):
         return config._replace(network="host")
     has_claims = pod.template.at("spec", "resourceClaims").value
@@ -243,6 +280,8 @@ def _with_mounts(config: Config, container: Field, spec: Field) -> Config:
             bool(_settled(entry.at("readOnly"), units.boolean)),
         )
         mounts.append(mount)
+        if target == RDMA_NODES and not source:
+            config = config.with_unseen_rdma(f"it depends on what the volume {name} holds")
         if target == SHM:
             config = _with_shm_remarks(config._replace(subject=config.subject._replace(shm_volume=name)), mount, volume)
     return config._replace(mounts=tuple(mounts))
@@ -251,7 +290,7 @@ def _with_mounts(config: Config, container: Field, spec: Field) -> Config:
 def _with_shm_remarks(config: Config, mount: Mount, volume: Field) -> Config:
     limit = volume.at("emptyDir", "sizeLimit")
     if not mount.is_tmpfs:
-        is_on_disk = "emptyDir" in volume.entries()
+        is_on_disk = "emptyDir" in volume.entries() and not volume.at("emptyDir", "medium").value
         return config.noting("/dev/shm is an emptyDir on disk; give it `medium: Memory`") if is_on_disk else config
     if is_unexpanded(limit):
         return config.doubting("shm", f"{limit.path} is a variable")

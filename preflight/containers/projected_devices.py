@@ -66,6 +66,8 @@ def gpu_facts(config: Config, host: Snapshot, not_tried: Failed) -> dict[str, An
         nvml = cuda = _NO_GPU
     elif isinstance(nvml, Absent):
         cuda = nvml
+    elif given.unseen:
+        nvml = Failed(given.unseen)
     elif any("MIG-" in each or ":" in each for each in given.ids):
         nvml = Failed("which MIG slices the container gets is not modelled")
     elif isinstance(nvml, Nvml):

@@ -108,6 +108,8 @@ def settled(config: Config, host: Snapshot, defaults: EngineDefaults) -> Config:
         shm_size=config.shm_size or defaults.shm_size,
         oci_runtime=config.oci_runtime or defaults.oci_runtime,
         user_namespace=config.user_namespace or defaults.user_namespace,
+        # Docker refuses the host's network to a container whose users it remaps.
+        network_gives=config.network_gives or "its user namespace" * defaults.user_namespace,
     )
 
 

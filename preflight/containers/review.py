@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from preflight.containers import scopes
 from preflight.containers.config import ENGINES, Config
-from preflight.containers.doubts import is_assumed, weighed
+from preflight.containers.doubts import is_assumed, unless_unread, weighed
 from preflight.containers.engine_defaults import EngineDefaults
 from preflight.containers.outside import remarks, restated
 from preflight.containers.projection import Projection, project, settled, shares_hosts_shm
 from preflight.facts.node import Limits
 from preflight.facts.snapshot import Snapshot
-from preflight.fixes import HostNetwork, SetVariable
+from preflight.fixes import Advice, HostNetwork, SetVariable
 from preflight.job import JobFlags
 from preflight.runner.judge import judge
 from preflight.runner.results import Report, Result, worst_first
@@ -63,10 +63,8 @@ class Reviewer(NamedTuple):
         ranks = report.plan["nproc_per_node"] or 1
         results = restated(self._with_the_machines(report), config, snapshot.job, ranks, self.host)
         subject = config.subject._replace(shares_shm=shares_hosts_shm(config))
-        results = [
-            weighed(self._with_host_network(result, config), doubts, snapshot.policy)._replace(subject=subject)
-            for result in results
-        ]
+        results = [weighed(self._with_other_networks(each, config), doubts, snapshot.policy) for each in results]
+        results = [unless_unread(each, config.unread)._replace(subject=subject) for each in results]
         differences = [each for each in report.differences if not is_assumed(each, doubts)]
         if inside is None and config.network != "host":
             # The address and the MTU are only given out as the container starts.
@@ -80,15 +78,33 @@ class Reviewer(NamedTuple):
         own = {result.id: result for result in self.judging(self.host, None, set(ids)).results} if ids else {}
         return [own.get(result.id, result) for result in report.results]
 
-    def _with_host_network(self, result: Result, config: Config) -> Result:
+    def _with_other_networks(self, result: Result, config: Config) -> Result:
         """A check sees one container; from outside it can also be told what another config would do."""
-        is_about_a_name = result.id.startswith("net.") and result.is_problem and HostNetwork() not in result.fixes
-        if not (is_about_a_name and config.network != "host" and config.runtime in (*ENGINES, "kubernetes")):
+        is_about_the_network = result.id.startswith("net.") and result.is_problem and config.network != "host"
+        if not (is_about_the_network and config.runtime in (*ENGINES, "kubernetes", "container")):
             return result
-        shared = self.judging(self.project(config._replace(network="host")).snapshot, self.host, {result.id})
-        if shared.results[0].status != "pass":
+        is_about_reach = HostNetwork() in result.fixes
+        # An overlay network comes with a second interface, for the way out.
+        if config.wide_network and (
+            is_about_reach or self._passes(result, config._replace(interfaces=config.interfaces + 1))
+        ):
+            summary = f"it depends on the network {config.wide_network}, which may span the nodes"
+            return Result(result.id, "unknown", result.blame, result.nodes, summary)
+        if config.network_gives and is_about_reach:
+            advice = (
+                "Put the container on a network that spans the nodes, such as an overlay."
+                f" The host's network does too, but there it would lose {config.network_gives}."
+            )
+            return result._replace(fixes=(Advice(advice),))
+        if config.network_gives or is_about_reach or not self._passes(result, config._replace(network="host")):
             return result
-        return result._replace(fixes=(HostNetwork(), *(fix for fix in result.fixes if isinstance(fix, SetVariable))))
+        names = tuple(fix for fix in result.fixes if isinstance(fix, SetVariable))
+        # Pods reach each other as they are, and on the host's network their ports may collide.
+        fixes = (*names, HostNetwork()) if config.runtime == "kubernetes" else (HostNetwork(), *names)
+        return result._replace(fixes=fixes)
+
+    def _passes(self, result: Result, config: Config) -> bool:
+        return self.judging(self.project(config).snapshot, self.host, {result.id}).results[0].status == "pass"
 
 
 def abridged(report: Report) -> Report:

@@ -87,6 +87,8 @@ def config_of(pid: int, inspected: Config | None = None) -> Config:
     # Nodes that were only mounted, and not passed, are still barred by the device cgroup.
     is_mounted = bool(re.search(rf"^(\S+ ){{4}}(/dev .* - devtmpfs|{RDMA_NODES}) ", mountinfo, re.MULTILINE))
     config = inspected or Config("container" if runtime == "host" else runtime, Subject(str(pid)))
+    if not inspected:
+        config = config._replace(network_gives="any named network that it is on, which --name can tell")
     if is_in_our_mounts:
         config = config.noting(f"process {pid} is in no container, or in the one that preflight runs in")
     # Podman's account leaves out some devices, and a hook may have added others.

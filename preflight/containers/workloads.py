@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 
 from preflight.containers import units
 from preflight.containers.config import Config
@@ -15,6 +17,13 @@ _PLAIN = ("Job", "StatefulSet", "Deployment", "ReplicaSet", "DaemonSet", "PodTem
 _RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
 _OPERATOR_SETS = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR")
 _TRAINER = "node"
+_STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
+_TRAIN_JOB_KEYS = """
+    runtimeRef trainer initializer labels annotations suspend managedBy activeDeadlineSeconds ttlSecondsAfterFinished
+    datasetConfig modelConfig podSpecOverrides podTemplateOverrides runtimePatches
+""".split()
+_MUTATING = ("PodDefault", "PodPreset", "MutatingWebhookConfiguration", "MutatingAdmissionPolicy", "Assign")
+_OF_KUSTOMIZE = ("patches", "components", "replacements", "replicas", "transformers")
 
 
 def is_object(document: Field) -> bool:
@@ -22,12 +31,34 @@ def is_object(document: Field) -> bool:
 
 
 def read_objects(documents: Sequence[Field]) -> Iterator[Config]:
+    """They may come from several files. Of two objects with one name, a workload means the one in its own."""
     objects = [each for document in documents for each in _unlisted(document)]
-    config_maps = {_name(each): each.at("data") for each in objects if _kind(each) == "ConfigMap"}
-    runtimes = {_name(each): each.at("spec") for each in objects if _kind(each) in _RUNTIMES}
-    if any(_kind(each) == "TrainJob" for each in objects):
-        objects = [each for each in objects if _kind(each) not in _RUNTIMES]
-    return (config for each in objects for pod in _pods(each, runtimes) for config in read_pod(pod, config_maps))
+    config_maps = _by_file(objects, ("ConfigMap",), "data")
+    runtimes = _by_file(objects, _RUNTIMES, "spec")
+    used = {each.at("spec", "runtimeRef", "name").text() for each in objects if _kind(each) == "TrainJob"}
+    changer = next(filter(_changes_pods, objects), None)
+    unread = f"the {_kind(changer)} in {changer.file} may change the pod" if changer else ""
+    for each in objects:
+        if not (_kind(each) in _RUNTIMES and _name(each) in used) and not _changes_pods(each):
+            for pod in _pods(each, runtimes[each.file]):
+                yield from read_pod(pod._replace(unread=pod.unread or unread), config_maps[each.file])
+
+
+def _by_file(objects: Sequence[Field], kinds: Sequence[str], key: str) -> dict[str, ChainMap[str, Field]]:
+    anywhere: dict[str, Field] = {}
+    found = {each.file: ChainMap({}, anywhere) for each in objects}
+    for each in objects:
+        if _kind(each) in kinds:
+            found[each.file][_name(each)] = anywhere[_name(each)] = each.at(key)
+    return found
+
+
+def _changes_pods(resource: Field) -> bool:
+    if _kind(resource) == "Kustomization":
+        return any(key.startswith(_OF_KUSTOMIZE) for key in resource.entries())
+    if _kind(resource) in ("ClusterPolicy", "Policy"):
+        return any(rule.at("mutate").value for rule in resource.at("spec", "rules").items())
+    return _kind(resource) in _MUTATING
 
 
 def _unlisted(document: Field) -> Iterator[Field]:
@@ -170,52 +201,60 @@ def _mpi_workers(spec: Field, label: str) -> Pod:
 
 
 def _train_job(spec: Field, label: str, runtimes: Mapping[str, Field]) -> Pod:
-    """The pod is its runtime's, with the trainer's fields laid over the container."""
-    wanted, trainer = spec.at("runtimeRef", "name").text(), spec.at("trainer")
-    runtime = runtimes.get(wanted, spec._replace(value=None))
-    jobs = runtime.at("template", "spec", "replicatedJobs").items()
-    templates = (job.at("template", "spec", "template") for job in jobs if job.at("name").text() == _TRAINER)
-    template = next(templates, spec._replace(value=None))
+    """The pod is its runtime's, with the trainer's fields and each patch laid over it."""
+    wanted, trainer, nothing = spec.at("runtimeRef", "name").text(), spec.at("trainer"), spec._replace(value=None)
+    runtime = runtimes.get(wanted, nothing)
+    jobs = _replicated_jobs(runtime)
+    labelled = (name for name, job in jobs.items() if job.at("metadata", "labels", _STEP_LABEL).text() == "trainer")
+    role = _TRAINER if _TRAINER in jobs else next(labelled, _TRAINER)
     own = {key: trainer.at(key).value for key in ("command", "args", "env")}
     own["resources"] = trainer.at("resourcesPerNode").value
-    patches = [each.at("spec") for each in _for_trainer(spec.at("podTemplateOverrides"))]
-    patches += _for_trainer(spec.at("podSpecOverrides"))
-    pod_spec = _overlaid(template.at("spec"), {"containers": [{"name": _TRAINER, **own}]})
-    for patch in patches:
-        pod_spec = _overlaid(pod_spec, {key: each.value for key, each in patch.entries().items()})
+    patches = [spec._replace(value={"spec": {"containers": [{"name": _TRAINER, **own}]}})]
+    patches += _for_job(spec.at("podTemplateOverrides"), role)
+    patches += (each._replace(value={"spec": each.value}) for each in _for_job(spec.at("podSpecOverrides"), role))
+    strange = [field for key, field in spec.entries().items() if key not in _TRAIN_JOB_KEYS]
+    for each in spec.at("runtimePatches").items():
+        patches.append(_replicated_jobs(each.at("trainingRuntimeSpec")).get(role, nothing).at("spec", "template"))
+        strange += (each.at(key) for key in each.entries() if key not in ("manager", "time", "trainingRuntimeSpec"))
     policy = runtime.at("mlPolicy")
     nodes = _count(trainer.at("numNodes") if trainer.at("numNodes").value else policy.at("numNodes"))
     ranks = trainer.at("numProcPerNode").text() or policy.at("torch", "numProcPerNode").text()
     return Pod(
-        template._replace(value={"metadata": template.at("metadata").value, "spec": pod_spec.value}),
+        reduce(_overlaid, patches, jobs.get(role, nothing).at("spec", "template"))._replace(file=spec.file),
         label,
         nodes,
         is_training=True,
         launcher_variables=_torchrun_variables(nodes, ranks),
-        unseen="" if runtime.value else f"the runtime {wanted} is not in the file",
+        unseen="" if role in jobs else f"the trainer's pod of the runtime {wanted} is not in the files",
+        unread=f"preflight does not know what {strange[0].path} does" if strange else "",
     )
 
 
-def _for_trainer(overrides: Field) -> list[Field]:
+def _replicated_jobs(runtime: Field) -> dict[str, Field]:
+    jobs = runtime.at("template", "spec", "replicatedJobs").items()
+    return {job.at("name").text(): job.at("template") for job in jobs}
+
+
+def _for_job(overrides: Field, name: str) -> list[Field]:
     return [
-        each
-        for each in overrides.items()
-        if _TRAINER in (job.at("name").text() for job in each.at("targetJobs").items())
+        each for each in overrides.items() if name in (job.at("name").text() for job in each.at("targetJobs").items())
     ]
 
 
-def _overlaid(base: Field, changes: dict[str, object]) -> Field:
-    """Containers are merged by name, the lists of named things are added to, and the rest is replaced."""
+def _overlaid(base: Field, changes: Field) -> Field:
+    """Mappings are merged by key and containers by name; other lists of named things grow, and the rest is replaced."""
     merged = {key: each.value for key, each in base.entries().items()}
-    for key, change in base._replace(value=changes).entries().items():
+    for key, change in changes.entries().items():
         if key == "containers":
             named = {each.at("name").text(): each for each in base.at(key).items()}
             for each in change.items():
                 name = each.at("name").text()
-                named[name] = _overlaid(named.get(name, each._replace(value=None)), each.value)
+                named[name] = _overlaid(named.get(name, each._replace(value=None)), each)
             merged[key] = [each.value for each in named.values()]
         elif key in ("env", "volumes", "volumeMounts"):
             merged[key] = [each.value for each in (*base.at(key).items(), *change.items())]
+        elif isinstance(change.value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = _overlaid(base.at(key), change).value
         elif change.value is not None:
             merged[key] = change.value
     return base._replace(value=merged)

@@ -13,7 +13,7 @@ from preflight.containers import scopes
 from preflight.containers.config import Config
 from preflight.containers.correction import corrected
 from preflight.containers.engine_defaults import read_engine_defaults
-from preflight.containers.files import read_file
+from preflight.containers.files import read_files
 from preflight.containers.line import read_line
 from preflight.containers.merging import merged
 from preflight.containers.review import Reviewer, abridged
@@ -26,10 +26,29 @@ from preflight.runner.results import Report
 _SECONDS = 10.0
 
 
+class _WholeText(click.types.StringParamType):
+    """Of an option that may be repeated, the variable is still one value, spaces and all."""
+
+    envvar_list_splitter = "\0"
+
+
+_REPEATED = {"multiple": True, "type": _WholeText()}
+
+
 @click.command("container", context_settings=shared.LAUNCH_SETTINGS)
-@shared.option("-f", "--file", metavar="FILE", help="A manifest, a Compose file, or `docker inspect` output.")
-@shared.option("--name", metavar="NAME", help="A container of Docker, Podman or nerdctl; or one of those in --file.")
-@shared.option("--pid", metavar="PID", type=click.IntRange(1, 1 << 22), help="A process in a running container.")
+@shared.option(
+    "-f",
+    "--file",
+    metavar="PATH",
+    **_REPEATED,
+    help="A manifest, a Compose file, `docker inspect` output, or a folder of such files. May be repeated.",
+)
+@shared.option(
+    "--name", metavar="NAME", **_REPEATED, help="A container of Docker, Podman or nerdctl; or one of those in --file."
+)
+@shared.option(
+    "--pid", metavar="PID", multiple=True, type=click.IntRange(1, 1 << 22), help="A process in a running container."
+)
 @shared.option("--live", is_flag=True, help="Start the image with the same flags, to judge what it holds too.")
 @shared.option("--host", metavar="FILE", help="Judge against this snapshot, not against this machine.")
 @shared.job_options
@@ -43,17 +62,18 @@ def command(words: tuple[str, ...], **options: Any) -> int:
 
     After -- comes a line of docker, podman, nerdctl, apptainer, singularity, or srun --container-image.
     """
-    if sum(map(bool, (words, options["file"] or options["name"], options["pid"]))) != 1:
+    files, names, pids = options["file"], options["name"], options["pid"]
+    if sum(map(bool, (words, files or names, pids))) != 1 or len({*names, *pids}) > 1:
         raise InputError("name one container: a command after --, or --file, --name or --pid")
     if options["live"] and not words:
         raise InputError("--live needs the command that starts the container, after --")
     inquiry = _Inquiry(options)
     if words:
         report = inquiry.of_line(words)
-    elif options["file"]:
-        report = inquiry.of_file(options["file"], options["name"])
+    elif files:
+        report = inquiry.of_files(files, next(iter(names), None))
     else:
-        report = inquiry.of_running(options["name"], options["pid"])
+        report = inquiry.of_running(next(iter(names), None), next(iter(pids), None))
     is_terse = options["format"] == "text" and not options["verbose"]
     return inquiry.session.deliver(abridged(report) if is_terse else report)
 
@@ -77,8 +97,8 @@ class _Inquiry:
             return reviewer
         return reviewer._replace(defaults=read_engine_defaults(runtimes.pop(), Root()))
 
-    def of_file(self, path: str, name: str | None) -> Report:
-        configs = read_file(path, self._caller, name)
+    def of_files(self, paths: tuple[str, ...], name: str | None) -> Report:
+        configs = read_files(paths, self._caller, name)
         reviewer = self._reviewer(configs)
         return merged([reviewer.review(config) for config in configs], configs)
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from preflight.containers.engine_defaults import read_engine_defaults
-from preflight.containers.files import read_file
+from preflight.containers.files import read_files
 from preflight.containers.line import read_line
 from preflight.containers.review import Reviewer
 from preflight.probes.root import Root
@@ -13,6 +13,6 @@ from preflight.storage import dump_snapshot, load_snapshot
 host = load_snapshot("host.json")
 for file in [*Path().glob("*.line"), *Path().glob("*.inspect")]:
     is_line = file.suffix == ".line"
-    config = read_line([file.read_text()], os.environ).config if is_line else read_file(str(file), {})[0]
+    config = read_line([file.read_text()], os.environ).config if is_line else read_files([str(file)], {})[0]
     reviewer = Reviewer(host, defaults=read_engine_defaults(config.runtime, Root()))
     Path(f"{file}.json").write_text(dump_snapshot(reviewer.project(config).snapshot))
