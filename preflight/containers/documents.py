@@ -201,7 +201,7 @@ class _Builder:
             self._add(scalar, weight, event.anchor, weight)
         elif kind == "AliasEvent":
             if event.anchor not in self._anchors:
-                raise InputError(f"broken YAML: the alias *{event.anchor} has no finished anchor before it")
+                raise InputError("broken YAML: the alias on this line has no finished anchor before it")
             self._add(*self._anchors[event.anchor])
 
     def _add(self, value: Any, added: int, anchor: str | None = None, weight: int = 0) -> None:

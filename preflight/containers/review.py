@@ -98,7 +98,7 @@ class Reviewer(NamedTuple):
             return result._replace(fixes=(Advice(advice),))
         if config.network_gives or is_about_reach or not self._passes(result, config._replace(network="host")):
             return result
-        names = tuple(fix for fix in result.fixes if isinstance(fix, SetVariable))
+        names = tuple(fix for fix in result.fixes if isinstance(fix, SetVariable)) or result.fixes[:1]
         # Pods reach each other as they are, and on the host's network their ports may collide.
         fixes = (*names, HostNetwork()) if config.runtime == "kubernetes" else (HostNetwork(), *names)
         return result._replace(fixes=fixes)

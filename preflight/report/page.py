@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from preflight.facts.cluster import Picture
 from preflight.job.hostlist import compress
 from preflight.report.cluster import MEANINGS, to_exclude
-from preflight.report.terminal import shell_word, value_text
+from preflight.report.terminal import value_text
 from preflight.report.wording import steps
 from preflight.runner.results import Report, Result
 from preflight.text import printable, quote
@@ -49,8 +49,7 @@ def to_html(report: Report) -> str:
     problems = [result for result in report.results if result.is_problem]
     parts += ["<h2>Findings</h2>", *(_finding(result, report) for result in problems)] if problems else []
     if report.corrected_command:
-        line = " ".join(map(shell_word, report.corrected_command))
-        parts.append(f"<h2>Corrected command</h2><pre>{_text(line)}</pre>")
+        parts.append(f"<h2>Corrected command</h2><pre>{html.escape(report.corrected_line)}</pre>")
     if picture and picture.coverage:
         parts += ["<h2>Paths</h2>", *_matrix(picture), f"<p>{_text(picture.coverage)}</p>"]
     if report.differences:

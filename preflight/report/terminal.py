@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -40,19 +38,9 @@ def to_text(report: Report, style: Style) -> str:
     blocks.append([line for difference in differences for line in _difference(difference)])
     blocks.append([f"note  {printable(note)}" for note in report.notes])
     if report.corrected_command:
-        blocks.append(["corrected command:", " ".join(map(shell_word, report.corrected_command))])
+        blocks.append(["corrected command:", report.corrected_line])
     blocks.append([*_plan(report.plan, style.verbose), _tally(report, style)])
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
-
-
-def shell_word(word: str) -> str:
-    """Control codes are spelt out in bash's $'…', so that the line is safe to show and still means the same."""
-    if word.replace("\n", "").isprintable():
-        name, equals, value = word.partition("=")
-        # A shell takes a quoted NAME=value for a command.
-        return f"{name}={shlex.quote(value)}" if equals and name.isidentifier() else shlex.quote(word)
-    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in os.fsencode(word))
-    return f"$'{''.join(escaped)}'"
 
 
 def _headline(result: Result, style: Style) -> str:

@@ -78,6 +78,8 @@ class Report(NamedTuple):
     # remarks that are no findings: a hung probe, a crashed check, an unusable setting, a flag without effect
     notes: tuple[str, ...] = ()
     corrected_command: tuple[str, ...] | None = None
+    # the same, to paste into a shell; it holds no secret, and no control code but line ends
+    corrected_line: str = ""
     # where several nodes were to meet
     picture: Picture | None = None
 

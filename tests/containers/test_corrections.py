@@ -60,7 +60,9 @@ def test_a_service_keeps_a_network_that_it_relies_on(container, service, network
 
 
 def test_a_pod_is_first_offered_its_own_interface(container):
-    content = pod(EIGHT, ["env", "NCCL_SOCKET_IFNAME=ib0", *TORCHRUN])
+    document = yaml.safe_load(pod(EIGHT, TORCHRUN))
+    document["spec"]["containers"][0]["env"] = [{"name": "NCCL_SOCKET_IFNAME", "value": "ib0"}]
+    content = yaml.dump(document)
     first, second = container.file(content).result("net.nccl_interface")["fixes"]
     assert "eth0" in first and "hostNetwork" in second
 

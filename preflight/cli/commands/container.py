@@ -16,11 +16,13 @@ from preflight.containers.engine_defaults import read_engine_defaults
 from preflight.containers.files import read_files
 from preflight.containers.line import read_line
 from preflight.containers.merging import merged
+from preflight.containers.printed_line import secret_values, with_command
 from preflight.containers.review import Reviewer, abridged
 from preflight.errors import InputError
 from preflight.facts.job import Job
 from preflight.job import JobFlags
 from preflight.probes.root import Root
+from preflight.redaction import redact
 from preflight.runner.results import Report
 
 _SECONDS = 10.0
@@ -69,7 +71,11 @@ def command(words: tuple[str, ...], **options: Any) -> int:
         raise InputError("--live needs the command that starts the container, after --")
     inquiry = _Inquiry(options)
     if words:
-        report = inquiry.of_line(words)
+        try:
+            report = inquiry.of_line(words)
+        except InputError as error:
+            # The engine's own message, under --live, may repeat a secret without its name.
+            raise InputError(redact(str(error), secret_values(words))) from None
     elif files:
         report = inquiry.of_files(files, next(iter(names), None))
     else:
@@ -112,7 +118,8 @@ class _Inquiry:
             taken = take_live_snapshot(line, self._options["python"], _passed_on(self._options, projected.job))
             reviewer, inside = reviewer.having_seen(taken, line.config), with_hosts_facts(taken, projected)
         report = reviewer.review(line.config, inside)
-        return report._replace(corrected_command=corrected(line, reviewer, self._caller, report))
+        mended = corrected(line, reviewer, self._caller, report)
+        return with_command(report, mended, self._caller) if mended else report
 
     def of_running(self, name: str | None, pid: int | None) -> Report:
         from preflight.containers import running
