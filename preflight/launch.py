@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import contextlib
 import errno
+import io
 import os
 import select
 import signal
@@ -70,7 +71,13 @@ def offer(text: str, stream: TextIO) -> None:
     """The stream may be closed, full, or a pipe that nobody reads, and none of those may keep a job from starting."""
     global _patience
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        rest, descriptor = memoryview(text.encode(stream.encoding, "replace")), stream.fileno()
+        try:
+            descriptor = stream.fileno()
+        except io.UnsupportedOperation:
+            # A stream in memory cannot block.
+            stream.write(text)
+            return
+        rest = memoryview(text.encode(stream.encoding, "replace"))
         while rest and select.select([], [descriptor], [], _patience)[1]:
             rest = rest[os.write(descriptor, rest[: select.PIPE_BUF]) :]
         _patience = 0 if rest else _patience

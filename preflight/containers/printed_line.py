@@ -13,7 +13,7 @@ from preflight.runner.results import Report
 from preflight.text import listed, quote
 
 # A shorter secret would be found again in harmless words.
-_SHORTEST_REPEATED = 8
+_SHORTEST_REPEATED, _SHORTEST_OF_THE_CALLER = 6, 12
 _MOST_REPEATED = 100
 
 
@@ -68,8 +68,11 @@ def _passed_by_name(line: Line, caller: Mapping[str, str]) -> tuple[tuple[str, .
 def _secrets(words: Sequence[str], caller: Mapping[str, str]) -> list[Secret]:
     """Also where one stands again, or the caller's own stands, under a name that does not give it away."""
     found = find_secrets(words)
-    values = [*secret_values(words).values(), *(value for name, value in caller.items() if is_secret_name(name))]
-    for value in dict.fromkeys(value for value in values if len(value) >= _SHORTEST_REPEATED):
+    values = [value for value in secret_values(words).values() if len(value) >= _SHORTEST_REPEATED]
+    values += (
+        value for name, value in caller.items() if is_secret_name(name) and len(value) >= _SHORTEST_OF_THE_CALLER
+    )
+    for value in dict.fromkeys(values):
         found += (
             Secret(at, *again.span(), "")
             for at, word in enumerate(words)

@@ -108,15 +108,13 @@ FILES = {
 
 @pytest.mark.parametrize("format", ["text", "json", "junit", "prometheus", "html"])
 @pytest.mark.parametrize("source", [*FILES, "line"])
-def test_secrets_reach_no_report_but_in_the_users_own_line(container, source, format):
+def test_secrets_reach_no_report(container, source, format):
     env_file = container.saved("\n".join(ENTRIES), "job.env")
     line = ("--", "docker", "run", *(f"-e{entry}" for entry in ENTRIES), f"--env-file={env_file}", "I", *SCRIPT.split())
     named = line if source == "line" else ("--file", container.saved(json.dumps(FILES[source]), "job.json"))
     status, output = container.run("-v", f"--format={format}", *named, env=VARIABLES)
-    if format == "json":
-        output = json.dumps({**json.loads(output), "corrected_command": None})
     assert status in (0, 1) and "shm.size" in output
-    assert [row for row in output.splitlines() if SECRET in row and "docker run -eHF_TOKEN" not in row] == []
+    assert SECRET not in output
 
 
 @pytest.mark.parametrize(

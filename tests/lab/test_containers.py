@@ -8,7 +8,9 @@ import time
 
 import pytest
 
+from preflight.containers.env_file import read_literally
 from preflight.containers.flag_tables import APPTAINER_EXEC, ENGINE_TABLES
+from preflight.errors import InputError
 from preflight.facts import known
 from preflight.storage import load_snapshot
 from preflight.text import MIB
@@ -318,3 +320,58 @@ def test_the_entrypoint_stops_a_doomed_job_but_lets_a_shell_in(used):
     assert "FAIL shm.size" in (used.out / "reason").read_text()
     assert (used.status("shell"), (used.out / "shell.out").read_text()) == (0, "entered\n")
     assert used.status("empty") == 0 and "passed" in used.output("empty")
+
+
+ENV_FILES = {
+    "latin": rb"# caf\xe9\nNCCL_ALGO=Ring\n",
+    "wide": rb"\xff\xfeA\0=\0x\0\r\0\n\0",
+    "marked": rb"\xef\xbb\xbfNCCL_ALGO=Ring\r\nNCCL_PROTO=LL\r\n",
+    "exported": rb"export NCCL_ALGO=Ring\n",
+    "long": rb"A=%65534s\n",
+}
+
+
+@pytest.fixture(scope="module")
+def handed_on(engines):
+    files = "\n".join(
+        f"""printf '{content.decode()}' >{name}.env
+        record docker-{name} docker run --rm --net none $BOX --env-file {name}.env lab env &
+        record podman-{name} $PODMAN --rm --net none $BOX --env-file {name}.env lab env; wait $!"""
+        for name, content in ENV_FILES.items()
+    )
+    return engines(
+        f"""start_docker; start_podman
+        {files}
+        secret="it's \\$ecret"
+        line=(docker run --rm $BOX -e "HF_TOKEN=$secret" -e DB=pg://me:hunter2@db lab --shm-size 1g
+            sh -c 'echo "$HF_TOKEN|$DB|$2"; df --output=size /dev/shm' sh --hf_token "$secret")
+        record text preflight container -- "${{line[@]}}"
+        record json preflight container --format json -- "${{line[@]}}"
+        sed -n '/^corrected command:/{{n;p}}' text.out >pasted
+        echo "import json, os; w = json.load(open('json.out'))['corrected_command']; os.execvp(w[0], w)" >run.py
+        for state in unset exported; do
+            record bash-$state bash pasted; record zsh-$state zsh -f pasted; record program-$state python run.py
+            export HF_TOKEN=$secret PASSWORD=hunter2
+        done"""
+    )
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+@pytest.mark.parametrize("name", ENV_FILES)
+def test_an_env_file_is_refused_or_read_as_the_engine_does(handed_on, engine, name):
+    path = str(handed_on.out / f"{name}.env")
+    if handed_on.status(f"{engine}-{name}"):
+        with pytest.raises(InputError, match=f"{engine} will refuse it"):
+            read_literally(path, engine, {})
+    else:
+        inside = {row for row in handed_on.output(f"{engine}-{name}").splitlines() if "NCCL" in row}
+        assert {f"{key}={value}" for key, value in read_literally(path, engine, {}).items()} == inside
+
+
+@pytest.mark.parametrize("runner", ["bash", "zsh", "program"])
+def test_a_corrected_command_hands_on_the_secrets_that_it_does_not_show(handed_on, runner):
+    assert not re.search(r"\$ecret|hunter2", handed_on.output("text") + handed_on.output("json"))
+    given, _, size = handed_on.output(f"{runner}-exported").splitlines()
+    assert (given, int(size)) == ("it's $ecret|pg://me:hunter2@db|it's $ecret", 1 << 20)
+    assert handed_on.status(f"{runner}-unset") and "HF_TOKEN" in handed_on.output(f"{runner}-unset")
+    assert not (handed_on.out / f"{runner}-unset.out").read_text()
