@@ -6,23 +6,21 @@ from collections.abc import Callable, Iterable
 
 from preflight.facts.cluster import Cluster, Member
 from preflight.finding import Finding, check, fail, ok, skip, warn
-from preflight.fixes import Advice, Fix, UnsetVariable
+from preflight.fixes import Fix, UnsetVariable
 from preflight.job.hostlist import compress
 from preflight.predict.drift import Drift, drifts
+from preflight.stock_advice import stock_advice
 from preflight.text import counted, listed
 
 from ._shared import doubt_among, joined
 
 _MOST_CLOCK_SKEW = 30
 _GAPS = {
-    "missing": ("not every node arrived", "Look at the missing nodes' logs, or give them longer with --wait."),
-    "unreached": (
-        "the master could not be reached",
-        "See that the master runs, and that its port is open to this node.",
-    ),
-    "lost": ("a node left in the middle of the meeting", "Look at that node's log and its kernel log."),
-    "under way": ("the master's port is held by something else", "End what listens there, or use another port."),
-    "refused": ("this node was not let into the meeting", "Give every node the same job, token and preflight."),
+    "missing": "not every node arrived",
+    "unreached": "the master could not be reached",
+    "lost": "a node left in the middle of the meeting",
+    "under way": "the master's port is held by something else",
+    "refused": "this node was not let into the meeting",
 }
 
 
@@ -30,17 +28,20 @@ _GAPS = {
 def meeting(cluster: Cluster) -> Finding:
     """Every node of the job arrives, and stays to the end.
 
-    `preflight cluster` fails if not. `preflight run` warns and launches, since pods start minutes apart; it fails
-    only on proof, such as a filtered port or a dead task within one Slurm step. Where the job is already under
-    way, `run` has nothing to say.
+    `preflight cluster` fails if not. `preflight run` warns and launches, since a node may be late, paused or
+    started without preflight. Where the job is already under way, `run` has nothing to say.
+
+    Why a failure is certain: `run` fails only where the job's own master port is still blocked at the end of the
+    wait, within a Slurm step, whose nodes are all up. Real torchrun hangs there. `cluster` was asked whether the
+    nodes meet, and they did not.
     """
     gap = cluster.gap
     if gap is None:
         return ok(f"{counted(len(cluster.members), 'node')} met")
     if gap.kind == "under way" and cluster.launching:
         return skip(gap.detail)
-    summary, advice = _GAPS.get(gap.kind, _GAPS["lost"])
-    return fail(summary, gap.detail, fixes=[Advice(advice)]).on(gap.nodes).unless(cluster.launching and not gap.proof)
+    finding = fail(_GAPS[gap.kind], gap.detail, fixes=[stock_advice(gap.kind)])
+    return finding.on(gap.nodes).unless(cluster.launching and not gap.proof)
 
 
 @check("cluster.identity", blame="job")
@@ -49,6 +50,10 @@ def identity(cluster: Cluster) -> Finding:
 
     A repeated node rank hangs the rendezvous. One `NCCL_HOSTID` on several nodes makes NCCL take them for one
     machine. A repeated host name warns: launchers and logs go by it.
+
+    Why a failure is certain: real torchrun hangs on a repeated rank. Ranks are not compared where c10d hands them
+    out, or where they are only worked out from a task's rank. NCCL's `getHostHash` takes `NCCL_HOSTID` in place
+    of all that tells machines apart.
     """
     members = cluster.members
     if len(members) < 2:
@@ -56,7 +61,7 @@ def identity(cluster: Cluster) -> Finding:
     twins = _twins(members, lambda member: member.rank)
     # Two snapshots of one node are no twins; two agents that met have each a clock reading.
     if len({(member.hostname, member.boot_id, member.clock) for member in twins}) > 1:
-        fix: Fix = Advice("Give each node its own rank, such as --node-rank=$SLURM_NODEID inside the task.")
+        fix: Fix = stock_advice("own rank")
         return fail("two nodes have one rank, so the job will hang", f"node rank {twins[0].rank}", fixes=[fix]).on(
             member.name for member in twins
         )
@@ -73,7 +78,7 @@ def identity(cluster: Cluster) -> Finding:
         )
     twins = _twins(members, lambda member: member.hostname)
     if len({(member.boot_id, member.rails) for member in twins}) > 1:
-        fix = Advice("Give each node, or each container, a host name of its own.")
+        fix = stock_advice("own name")
         return warn("several nodes have one host name", twins[0].hostname, fixes=[fix]).on(each.name for each in twins)
     return ok("ranks and names are distinct")
 
@@ -93,6 +98,12 @@ def drift(cluster: Cluster) -> Finding:
     rendezvous, NCCL's release, its transport or link layer, or Gloo's address family. Warns on torch, driver,
     CUDA, plugin, GPU model and count, ports and rates, MTU, ranks per node, and NCCL or UCX settings. Interface
     and adapter names and GID indices may differ. A node's own failure explains its difference.
+
+    Why a failure is certain: NCCL stops with `Mismatched NCCL version detected` (init.cc) and, between link layers,
+    with `device is incompatible with the local` (net_ib/connect.cc). A node on TCP among nodes on a fabric costs
+    the job that fabric at best. Gloo insists on one address family (`Device::isInitiator`). Real torchrun hangs
+    when one node is static and another c10d. It often runs although the nodes differ on their number, so under
+    `run` that only warns.
     """
     if len(cluster.members) < 2:
         return skip("there is one node")
@@ -106,20 +117,18 @@ def drift(cluster: Cluster) -> Finding:
     is_the_jobs = worst[0].aspect.startswith("job.") or worst[0].aspect.isupper()
     finding = (fail if worst[0].fatal else warn)(
         f"the nodes differ in {listed(each.aspect for each in found)}",
-        joined(map(_told, found)),
-        fixes=[Advice(f"Make {listed(each.aspect for each in worst)} the same on every node.")],
+        joined(map(_described, found)),
+        fixes=[stock_advice("same", listed(each.aspect for each in worst))],
         blame="job" if is_the_jobs else None,
     ).on(dict.fromkeys(name for each in worst for name in each.odd))
-    # A static rendezvous goes by the master's count alone, and runs if that many came.
-    is_outvoted = [each.aspect for each in worst] == ["job.nnodes"] and cluster.gap is None
-    is_static = all(member.aspects.get("job.rendezvous") == "static" for member in cluster.members)
-    doubt = not worst[0].aspect.startswith("job.") and doubt_among(cluster.members)
-    return finding.unless(doubt).unless(
-        cluster.launching and is_outvoted and is_static and "torchrun goes by the master's count"
+    only_the_count = [each.aspect for each in worst] == ["job.nnodes"]
+    is_the_launchers = only_the_count or any(each.aspect == "job.rendezvous" for each in worst)
+    return finding.unless(cluster.launching and only_the_count and "torchrun may go by one node's count").unless(
+        not is_the_launchers and doubt_among(cluster.members)
     )
 
 
-def _told(each: Drift) -> str:
+def _described(each: Drift) -> str:
     return f"{each.aspect}: " + listed(f"{value} on {compress(names)}" for value, names in each.groups.items())
 
 
@@ -137,4 +146,4 @@ def clock(cluster: Cluster) -> Finding:
     if not off:
         return ok("the clocks agree")
     observed = joined(f"{name} is {abs(skew):.0f} s {'ahead' if skew > 0 else 'behind'}" for name, skew in off.items())
-    return warn("a node's clock is off", observed, fixes=[Advice("As root on that node: chronyc makestep")]).on(off)
+    return warn("a node's clock is off", observed, fixes=[stock_advice("clock")]).on(off)

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 
 from preflight.facts.cluster import Cluster, Trial
 from preflight.finding import Finding, check, fail, ok, skip, unknown, warn
-from preflight.fixes import Advice
 from preflight.job.hostlist import compress
+from preflight.stock_advice import stock_advice
 from preflight.text import listed
 
-from ._shared import joined, names_of
+from ._shared import doubt_among, joined, names_of
 
 _AFTER = ("cluster.paths", "cluster.names")
-_READ_THE_LOG = Advice("Run the job with NCCL_DEBUG=INFO, and give its log to `preflight explain`.")
+_READ_THE_LOG = stock_advice("nccl log")
 _TCP = ("Socket", "gloo")
 # Neighbouring pairs differ by less than this on a sound fabric, even with other traffic on it.
 _SLOW_SHARE = 1 / 3
@@ -32,6 +32,9 @@ def all_reduce(cluster: Cluster) -> Finding:
 
     It runs on all nodes, with NCCL on the GPUs or else with Gloo, and then between neighbours, which singles out
     a node that hangs or miscounts.
+
+    Why a failure is certain: the job's own torch failed, with the job's settings. Under `run`, only a wrong sum or
+    an error from NCCL itself fails. A time-out, or a trial that could not start, may be a busy node and warns.
     """
     if not cluster.trials:
         return unknown(cluster.untried) if cluster.untried else skip("only with --deep")
@@ -40,11 +43,15 @@ def all_reduce(cluster: Cluster) -> Finding:
     if not failed:
         return ok(f"verified over {listed(sorted(set(whole.transports)))} at {whole.gigabits:.3g} Gb/s")
     failed_pairs = [trial for trial in pairs if trial.error]
-    return fail(
+    is_sure = any("the sum is wrong" in trial.error or "NCCL WARN" in trial.error for trial in failed)
+    finding = fail(
         "a real all-reduce fails",
         joined(f"{compress(names_of(cluster, trial.members))}: {trial.error}" for trial in failed_pairs or failed),
         fixes=[_READ_THE_LOG],
     ).on(names_of(cluster, _singled_out(pairs, failed_pairs) if failed_pairs else whole.members))
+    return finding.unless(doubt_among(cluster.members)).unless(
+        cluster.launching and not is_sure and "the job itself may get further than this trial"
+    )
 
 
 @check("cluster.bandwidth", blame="node", after=["cluster.all_reduce"])
@@ -64,7 +71,7 @@ def bandwidth(cluster: Cluster) -> Finding:
         "a slow node will hold back every collective",
         joined(f"{compress(names_of(cluster, trial.members))}: {trial.gigabits:.3g} Gb/s" for trial in slow),
         f"about {best:.3g} Gb/s, like the fastest pair",
-        fixes=[Advice("Check that node's links and their error counters.")],
+        fixes=[stock_advice("links")],
     ).on(names_of(cluster, _singled_out(pairs, slow)))
 
 
@@ -74,6 +81,8 @@ def rdma(cluster: Cluster) -> Finding:
 
     TCP proves nothing of either, so without `--deep` this is `unknown`, and the report says so. With it, this
     fails where NCCL was predicted to use the fabric and really chose TCP.
+
+    Why a failure is certain: NCCL itself logged `Using network Socket`, in the job's torch with the job's settings.
     """
     predicted = [member.aspects.get("nccl.transport", "Socket") for member in cluster.members]
     if len(predicted) < 2 or set(predicted) == {"Socket"}:
@@ -93,4 +102,5 @@ def rdma(cluster: Cluster) -> Finding:
         )
         .on(names_of(cluster, fallen))
         .unless(is_unexamined and "the plugin may be for a network that these nodes lack")
+        .unless(doubt_among(cluster.members))
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from preflight.cli.session import Session
-from preflight.cluster.venue import Venue, find_venue
+from preflight.cluster.place import MeetingPlace, find_place
 from preflight.errors import InputError
 from preflight.facts.job import Job
 from preflight.job.scheduler import has_own_gpus
@@ -19,7 +19,7 @@ from preflight.runner.results import Report, Result
 from preflight.text import printable
 
 if TYPE_CHECKING:
-    from preflight.cluster.messages import Told
+    from preflight.cluster.messages import SharedResult
 
 _GPU_FAMILIES = ("gpu", "cuda", "torch")
 _QUIET_SECONDS = 3
@@ -36,27 +36,27 @@ class Joint(NamedTuple):
 
 def check_together(session: Session, launch: Sequence[str], launching: bool) -> Joint:
     job, variables = session.read_job(launch)
-    venue = None if job.nnodes == 1 or session.options.get("local") else find_venue(job, variables, launching)
-    if isinstance(venue, str):
+    place = None if job.nnodes == 1 or session.options.get("local") else find_place(job, variables, launching)
+    if isinstance(place, str):
         if not launching:
-            raise InputError(f"the nodes cannot meet: {venue}")
-        session.notes.append(f"only this node was checked: {venue}")
-    if not isinstance(venue, Venue):
+            raise InputError(f"the nodes cannot meet: {place}")
+        session.notes.append(f"only this node was checked: {place}")
+    if not isinstance(place, MeetingPlace):
         return _alone(session, job, variables)
-    if not venue.siblings:
-        return _meet(session, venue, job, variables, launching)
+    if not place.siblings:
+        return _meet(session, place, job, variables, launching)
 
     from preflight.cluster import siblings
-    from preflight.cluster.verdict import as_result
+    from preflight.cluster.sharing import as_result
 
-    if venue.siblings.place:
-        stops = siblings.follow(venue.siblings, lambda: _own_gpu_findings(session, job, variables))
+    if place.siblings.local_rank:
+        stops = siblings.follow(place.siblings, lambda: _own_gpu_findings(session, job, variables))
         if stops is None:
             session.notes.append("only this task was checked: the node's first task gave no verdict")
         return _alone(session, job, variables) if stops is None else Joint(stops)
-    leader, stops = siblings.Leader(venue.siblings), False
+    leader, stops = siblings.Leader(place.siblings), False
     try:
-        joint = _meet(session, venue, job, variables, launching, lambda: map(as_result, leader.hear()))
+        joint = _meet(session, place, job, variables, launching, lambda: map(as_result, leader.hear()))
         stops = joint.stops
         # Under --kill-on-bad-exit a sibling's exit would end this task before it had said why.
         session.last_acts.append(lambda: leader.release(stops))
@@ -72,19 +72,19 @@ def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Joint:
     return Joint(report.stops(session.options["strict"]) and not session.options.get("warn_only"), report)
 
 
-def _own_gpu_findings(session: Session, job: Job, variables: Mapping[str, str]) -> tuple[Told, ...]:
-    from preflight.cluster.verdict import tell as to_told
+def _own_gpu_findings(session: Session, job: Job, variables: Mapping[str, str]) -> tuple[SharedResult, ...]:
+    from preflight.cluster.sharing import share
 
     if not has_own_gpus(job, variables):
         return ()
     selection = session.selection()
     shown = {id for id in session.ids(_GPU_FAMILIES) if selection is None or id in selection}
-    return to_told(session.judge(session.gather(job, variables), None, shown), ("fail", "warn"))
+    return share(each for each in session.judge(session.gather(job, variables), None, shown).results if each.is_problem)
 
 
 def _meet(
     session: Session,
-    venue: Venue,
+    place: MeetingPlace,
     job: Job,
     variables: Mapping[str, str],
     launching: bool,
@@ -95,10 +95,10 @@ def _meet(
     snapshot = session.gather(job, variables, patience=min(1.5, options["wait"] / 2))
     theirs = tuple(hear_siblings())
 
-    from preflight.cluster.meeting import Terms, meet
+    from preflight.cluster.meeting import Settings, meet
 
     with contextlib.closing(_Progress(session.started, options["wait"])) as progress:
-        terms = Terms(
+        settings = Settings(
             launching,
             session.started + options["wait"],
             options["strict"],
@@ -109,9 +109,9 @@ def _meet(
             variables,
             progress.show,
         )
-        outcome = meet(venue, snapshot, lambda each: session.judge(each, host, selection).adding(theirs), terms)
-    shares_log = venue.in_step or job.launcher == "mpi"
-    return Joint(outcome.stops, outcome.report, shares_log and not outcome.speaks_for_all)
+        outcome = meet(place, snapshot, lambda each: session.judge(each, host, selection).adding(theirs), settings)
+    shares_log = place.in_step or job.launcher == "mpi"
+    return Joint(outcome.stops, outcome.report, shares_log and outcome.is_repeat)
 
 
 class _Progress:

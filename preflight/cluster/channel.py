@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
-import hmac
 import json
 import os
 import socket
 from typing import Any
 
+from preflight.cluster.targets import unmapped
 from preflight.errors import InputError
 from preflight.facts.codec import decode, encode
 
 MEMBER_BYTES = 1 << 18
 HOST_BYTES = 1 << 23
 # Small enough for any link, so that the meeting survives the MTU black hole that it looks for.
-_SEGMENT_BYTES = 1000
+_GUEST_SEGMENT_BYTES = 1000
+# The kernel announces the host's size even while the host is paused, which tells it from torch's silent store.
+_HOST_SEGMENT_BYTES = 900
+# how long a node may say nothing, as when it is stopped or swapping; c10d gives its own host 60 s
+PAUSE_SECONDS = 30
 
 
 class Broken(Exception):
@@ -28,14 +31,18 @@ class Silent(Broken):
     pass
 
 
-def meeting_socket(family: int) -> socket.socket:
+def meeting_socket(family: int, segment_bytes: int = _GUEST_SEGMENT_BYTES) -> socket.socket:
     opened = socket.socket(family)
     # Without it, what this socket leaves in TIME_WAIT would keep torchrun off the port.
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     with contextlib.suppress(OSError):
-        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SEGMENT_BYTES)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, segment_bytes)
     opened.setblocking(False)
     return opened
+
+
+def host_socket(family: int) -> socket.socket:
+    return meeting_socket(family, _HOST_SEGMENT_BYTES)
 
 
 def bound(port: int, make: Any = socket.socket) -> socket.socket:
@@ -66,28 +73,30 @@ def nonce() -> str:
     return os.urandom(16).hex()
 
 
-def prove(token: str, role: str, challenge: str) -> str:
-    """Shows knowledge of PREFLIGHT_TOKEN without sending it; empty where there is none."""
-    message = f"{role} {challenge}".encode(errors="replace")
-    return hmac.new(os.fsencode(token), message, hashlib.sha256).hexdigest() if token else ""
-
-
-def is_proven(token: str, role: str, challenge: str, proof: str) -> bool:
-    return hmac.compare_digest(prove(token, role, challenge).encode(), proof.encode(errors="replace"))
-
-
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader, self.writer = reader, writer
+
+    def end(self, which: str) -> tuple[str, int]:
+        """The address and port of the `peername` or the `sockname`."""
+        address, port, *_ = self.writer.get_extra_info(which) or ("", 0)
+        return unmapped(address), port
+
+    @property
+    def leads_to_a_host(self) -> bool:
+        with contextlib.suppress(OSError):
+            size: int = self.writer.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG)
+            return size <= _HOST_SEGMENT_BYTES
+        return False
 
     def send(self, message: Any) -> None:
         if not self.writer.is_closing():
             self.writer.write(message if isinstance(message, bytes) else pack(message))
 
-    async def receive(self, *kinds: Any, seconds: float | None, start: bytes = b"") -> Any:
-        """The next message, which must be of one of these kinds. `start` is what was already read of it."""
+    async def receive(self, *kinds: Any, seconds: float | None) -> Any:
+        """The next message, which must be of one of these kinds."""
         try:
-            line = start + await asyncio.wait_for(self.reader.readuntil(), seconds)
+            line = await asyncio.wait_for(self.reader.readuntil(), seconds)
             ((name, fields),) = json.loads(line).items()
             return decode({kind.__name__: kind for kind in kinds}[name], fields, name)
         except asyncio.TimeoutError:

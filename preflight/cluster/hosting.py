@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from preflight.cluster import pairing, paths
-from preflight.cluster.attendee import Attendee
-from preflight.cluster.channel import HOST_BYTES, Channel, pack
+from preflight.cluster.channel import HOST_BYTES, PAUSE_SECONDS, Channel, pack
 from preflight.cluster.lobby import Lobby, Seat
 from preflight.cluster.messages import (
     Dial,
@@ -18,87 +18,92 @@ from preflight.cluster.messages import (
     FindPort,
     FoundPort,
     Hello,
+    Present,
     Reduce,
     Reduced,
+    RollCall,
     Target,
     Verdict,
     Waiting,
 )
-from preflight.facts.cluster import Attempt, Cluster, Gap, Member, Rail, Trial
+from preflight.cluster.participant import Participant
+from preflight.cluster.path_plan import PathPlan, Probe
+from preflight.cluster.targets import is_dialable
+from preflight.cluster.verdict import Jury
+from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail, Trial
 from preflight.job.hostlist import compress
-from preflight.predict.addresses import is_loopback
-from preflight.predict.blame import Edge
 from preflight.text import natural
 
-Decide = Callable[[Cluster, Sequence[Hello]], Verdict]
-Probe = tuple[int, int, Rail]
-
-# on top of the work itself, for a member that is busy
-_ANSWER_SECONDS = 8
 _FAREWELL_SECONDS = 2
+# A path has failed once it has done so twice with both ends awake.
+_FAILURES_NEEDED, _MOST_ROUNDS = 2, 5
 
 
 class Host:
-    def __init__(self, lobby: Lobby, attendee: Attendee, decide: Decide, trial_seconds: float) -> None:
-        self._lobby, self._attendee, self._decide, self._trial_seconds = lobby, attendee, decide, trial_seconds
+    def __init__(self, lobby: Lobby, participant: Participant, jury: Jury, trial_seconds: float) -> None:
+        self._lobby, self._participant, self._jury, self._trial_seconds = lobby, participant, jury, trial_seconds
         self._seats: list[Seat] = []
         self._cluster = Cluster(())
 
-    async def preside(self) -> Verdict:
+    async def preside(self, listener: socket.socket) -> Verdict:
         lobby = self._lobby
         ends = [Channel(*await asyncio.open_connection(sock=end, limit=HOST_BYTES)) for end in socket.socketpair()]
-        own_part = asyncio.ensure_future(self._attendee.attend(ends[0]))
-        own_hello = await ends[1].receive(Hello, seconds=None)
-        helpers = [asyncio.ensure_future(each) for each in (lobby.seat(ends[1], own_hello), self._keep_talking())]
-        agenda = asyncio.ensure_future(self._agenda())
+        own_part = asyncio.ensure_future(self._participant.attend(ends[0], lobby.trust, None))
+        lobby.seat(ends[1], await ends[1].receive(Hello, seconds=None), None)
+        lobby.open(listener)
+        talking, agenda = asyncio.ensure_future(self._keep_talking()), asyncio.ensure_future(self._agenda())
         endings: list[asyncio.Future[Any]] = [agenda, lobby.interruption]
         try:
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             gap = agenda.result() if agenda.done() else lobby.interruption.result()
             lobby.close_door()
             self._take_places()
-            verdict = self._decide(self._cluster._replace(gap=gap), [seat.hello for seat in self._seats])
-            await self._announce(verdict)
-            await own_part
-            return verdict
+            cluster = self._cluster._replace(gap=gap)
+            await self._announce(self._jury.verdicts(cluster, self._hellos, self._own_place, lobby.trust.knows_nodes))
+            return await own_part
         finally:
-            for task in (agenda, own_part, *helpers):
+            lobby.close_door()
+            for task in (agenda, own_part, talking):
                 task.cancel()
+
+    @property
+    def _hellos(self) -> list[Hello]:
+        return [seat.hello for seat in self._seats]
+
+    @property
+    def _own_place(self) -> int:
+        return [seat.addresses for seat in self._seats].index(None)
 
     async def _keep_talking(self) -> None:
         while True:
             await asyncio.sleep(1)
-            message = pack(Waiting(self._lobby.status()))
+            status = self._lobby.status()
+            whole, bare = pack(Waiting(status)), pack(Waiting(status and "not all nodes are here"))
             for seat in self._lobby.seats:
-                seat.channel.send(message)
+                seat.channel.send(whole if self._lobby.trust.has_proof or not seat.addresses else bare)
 
-    async def _announce(self, verdict: Verdict) -> None:
-        message = pack(verdict)
-        for seat in self._seats:
-            seat.channel.send(message)
+    async def _announce(self, verdicts: Sequence[Verdict]) -> None:
+        packed = {key: pack(verdict) for key, verdict in {id(each): each for each in verdicts}.items()}
+        for seat, verdict in zip(self._seats, verdicts):
+            seat.channel.send(packed[id(verdict)])
             seat.channel.close()
         closing = asyncio.gather(*(seat.channel.writer.wait_closed() for seat in self._seats), return_exceptions=True)
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(closing, _FAREWELL_SECONDS)
 
-    def _take_places(self) -> tuple[Member, ...]:
-        if len(self._seats) != len(self._lobby.seats):
+    def _take_places(self) -> None:
+        if not self._seats:
             self._seats = sorted(self._lobby.seats, key=lambda seat: natural(seat.hello.member.name))
-            self._cluster = Cluster(tuple(seat.hello.member for seat in self._seats))
-        return self._cluster.members
+            members = tuple(hello.member for hello in self._hellos)
+            self._cluster = Cluster(members, self._jury.launching, is_proven=self._lobby.trust.has_proof)
 
     async def _agenda(self) -> Gap | None:
         if gap := await self._lobby.fill():
             return gap
-        members = self._take_places()
-        outcomes = await self._dial(_probes(members, pairing.first_round(len(members)), with_master=True))
-        failed = [probe for probe, outcome in outcomes.items() if outcome != "ok"]
-        if failed:
-            more = _probes(members, pairing.follow_ups(len(members), {probe[:2] for probe in failed}))
-            outcomes |= await self._dial(dict.fromkeys([*failed, *(each for each in more if each not in outcomes)]))
-        attempts = tuple(Attempt(*probe, outcome) for probe, outcome in outcomes.items())
+        self._take_places()
+        attempts = tuple(Attempt(*probe, outcome) for probe, outcome in (await self._test_paths()).items())
         self._cluster = self._cluster._replace(attempts=attempts)
-        if any(seat.hello.processes for seat in self._seats):
+        if any(hello.processes for hello in self._hellos):
             untried = self._obstacle_to_trials()
             self._cluster = self._cluster._replace(untried=untried, trials=() if untried else await self._trials())
         return None
@@ -107,12 +112,34 @@ class Host:
         seat = self._seats[place]
         seat.channel.send(order)
         with contextlib.suppress(asyncio.TimeoutError):
-            answer = await asyncio.wait_for(seat.answers.get(), seconds + _ANSWER_SECONDS)
+            answer = await asyncio.wait_for(seat.answers.get(), seconds + PAUSE_SECONDS)
             if isinstance(answer, kind) and (kind is not Dialled or len(answer.outcomes) == len(order.targets)):
                 return answer
         self._lobby.lose(seat, "it stopped answering")
         # The interruption ends the agenda.
         return await asyncio.get_running_loop().create_future()
+
+    async def _test_paths(self) -> dict[Probe, str]:
+        plan = PathPlan(self._cluster.members, [seat.addresses for seat in self._seats], self._lobby.trust.knows_nodes)
+        outcomes = dict.fromkeys(plan.first_round(), UNTESTED)
+        pending = list(filter(plan.may_dial, outcomes))
+        failures: Counter[Probe] = Counter()
+        for number in range(_MOST_ROUNDS):
+            tried = await self._dial(pending)
+            failed = dict.fromkeys(probe for probe, outcome in tried.items() if outcome not in ("ok", UNTESTED))
+            paused = await self._paused_places() if failed else set()
+            failures.update(probe for probe in failed if paused.isdisjoint(probe[:2]))
+            pending = [probe for probe in failed if failures[probe] < _FAILURES_NEEDED]
+            outcomes |= tried | dict.fromkeys(pending, UNTESTED)
+            if number == 0:
+                pending += [probe for probe in plan.follow_ups(failed) if probe not in outcomes]
+        return outcomes
+
+    async def _paused_places(self) -> set[int]:
+        """Also waits for a node that is still paused."""
+        places = range(len(self._seats))
+        answers = await asyncio.gather(*(self._ask(place, RollCall(), Present, 0) for place in places))
+        return {place for place in places if answers[place].was_paused}
 
     async def _dial(self, probes: Iterable[Probe]) -> dict[Probe, str]:
         by_source: dict[int, list[Probe]] = {}
@@ -121,7 +148,7 @@ class Host:
 
         async def order(source: int, own: list[Probe]) -> Iterable[tuple[Probe, str]]:
             hellos = ((rail, self._seats[target].hello) for _, target, rail in own)
-            targets = tuple(Target(rail, hello.port, hello.token) for rail, hello in hellos)
+            targets = tuple(Target(Rail(*rail[:2]), hello.port, hello.token) for rail, hello in hellos)
             return zip(own, (await self._ask(source, Dial(targets), Dialled, paths.SECONDS)).outcomes)
 
         answers = await asyncio.gather(*(order(*each) for each in by_source.items()))
@@ -129,11 +156,21 @@ class Host:
 
     def _obstacle_to_trials(self) -> str:
         for processes, reason in ((0, "--deep was not given on"), (-1, "no torch was found on")):
-            if names := [seat.hello.member.name for seat in self._seats if seat.hello.processes == processes]:
+            if names := [hello.member.name for hello in self._hellos if hello.processes == processes]:
                 return f"{reason} {compress(names)}"
-        if self._decide(self._cluster, [seat.hello for seat in self._seats]).stops:
+        if self._jury.whole(self._cluster, self._hellos, self._own_place).stops:
             return "the other failures come first"
-        return "" if all(member.rails for member in self._cluster.members) else "a node has no address"
+        return "" if all(map(self._store_address, range(len(self._seats)))) else "a node has no address to connect to"
+
+    def _store_address(self, place: int) -> str | None:
+        """Where the others reach a trial's store on this node."""
+        seat, guests = self._seats[place], [each.addresses for each in self._seats if each.addresses]
+        met_by = seat.addresses[0] if seat.addresses else guests[0][1]
+        offered = [
+            rail.address for rail in seat.hello.member.rails if self._lobby.trust.has_proof or not seat.addresses
+        ]
+        is_one_machine = all(own_end == hosts_end for own_end, hosts_end in guests)
+        return met_by if is_one_machine else next(filter(is_dialable, [*offered, met_by]), None)
 
     async def _trials(self) -> tuple[Trial, ...]:
         trials = [await self._trial(tuple(range(len(self._seats))))]
@@ -146,7 +183,7 @@ class Host:
             each.backend == "nccl" and each.aspects.get("gpu.count", "0") != "0" for each in self._cluster.members
         )
         counts = [self._seats[place].hello.processes if on_gpus else 1 for place in places]
-        master = self._cluster.members[places[0]].rails[0].address
+        master = self._store_address(places[0]) or ""
         port = (await self._ask(places[0], FindPort(), FoundPort, 0)).port
         asked, first_rank, world_size = [], 0, sum(counts)
         for place, count in zip(places, counts):
@@ -158,24 +195,3 @@ class Host:
         error = min((each.error for each in answers if each.error), key=lambda text: "no result" in text, default="")
         rate = None if error else min(each.gigabits or 0 for each in answers)
         return Trial(places, error, tuple(each.transport for each in answers), rate)
-
-
-def _probes(members: Sequence[Member], edges: Iterable[Edge], with_master: bool = False) -> list[Probe]:
-    probes = [(source, target, rail) for source, target in sorted(edges) for rail in _distinct(members[target])]
-    names = [
-        (rail.address, place, rail) for place, each in enumerate(members) for rail in each.rails if rail.role == "name"
-    ]
-    if with_master and names:
-        # Every worker will look up the name that sorts first.
-        _, target, rail = min(names)
-        probes += [(source, target, rail) for source in range(len(members)) if source != target]
-    return list(dict.fromkeys(probes))
-
-
-def _distinct(member: Member) -> Iterable[Rail]:
-    """Each address once. A loopback one would lead the caller to itself, and the node's own checks report it."""
-    rails: dict[tuple[str, bool], Rail] = {}
-    for rail in member.rails:
-        if rail.role == "name" or not is_loopback(rail.address):
-            rails.setdefault((rail.address, rail.role == "name"), rail)
-    return rails.values()

@@ -3,83 +3,100 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import errno
 import socket
 import time
 
-from preflight import __version__
-from preflight.cluster.attendee import Attendee
-from preflight.cluster.channel import (
-    HOST_BYTES,
-    Broken,
-    Channel,
-    Silent,
-    free_port,
-    is_proven,
-    meeting_socket,
-    nonce,
-    prove,
-)
-from preflight.cluster.messages import PROTOCOL, Greeting, Knock, Refusal, Verdict, Welcome
-from preflight.cluster.venue import Venue
+from preflight.cluster.channel import HOST_BYTES, PAUSE_SECONDS, Broken, Channel, Silent, meeting_socket, nonce
+from preflight.cluster.messages import PROTOCOL, Challenge, Claim, Knock, Refusal, Verdict, Welcome
+from preflight.cluster.participant import Participant, WaitIsOver
+from preflight.cluster.place import MeetingPlace
+from preflight.cluster.trust import Exchange, Trust
 from preflight.facts.cluster import Gap
 
-# torch's store accepts a connection and waits; a host greets at once.
-SILENT_PORT_SECONDS = 5
+# torch's store accepts a connection and waits; a host answers at once.
+_SILENT_PORT_SECONDS = 5
 _CONNECT_SECONDS = 3
-_LAST_LOOK_SECONDS = 0.5
+_HANG_UP_SECONDS = 1
 _BLOCKED = ("filtered", "rejected or down", "without a route")
 _SEEN = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "rejected or down", errno.EPERM: "filtered"}
 # Where the trouble lies with the node that is looking.
 _OUR_SIDE = ("not resolving yet", "without a route")
 
 
-class Seeker:
-    def __init__(self, venue: Venue, attendee: Attendee, token: str) -> None:
-        self._venue, self._attendee, self._token = venue, attendee, token
+class Guest:
+    def __init__(self, place: MeetingPlace, participant: Participant, trust: Trust) -> None:
+        self._place, self._participant, self._trust = place, participant, trust
         self._seen = "not resolving yet"
+        # False where this process was paused during its last try, which then shows nothing
+        self._is_seen_surely = False
+        self._was_hung_up_on = False
 
     async def join(self) -> Verdict | Gap:
         found = await self.find()
         return found if isinstance(found, Gap) else await self.enter(*found)
 
-    async def find(self) -> tuple[Channel, Greeting] | Gap:
-        venue, pause = self._venue, 0.01
-        while (left := self._attendee.deadline - time.monotonic()) > 0:
-            channel = await self._connect(venue.port, min(_CONNECT_SECONDS, left + 1))
-            try:
-                if channel:
-                    return channel, await channel.receive(Greeting, seconds=min(SILENT_PORT_SECONDS, left + 1))
-            except Silent:
-                return Gap(
-                    "under way", f"{venue.endpoint} accepts and stays silent, as torch's store does", self._master
-                )
-            except Broken as error:
-                # A proxy in front of a master that is not up yet does this too.
-                self._seen = f"open, but {error}"
+    async def find(self) -> tuple[Channel, Exchange] | Gap:
+        place, pause = self._place, 0.01
+        while (left := self._participant.deadline - time.monotonic()) > 0:
+            started, seconds = time.monotonic(), min(_CONNECT_SECONDS, left + 1)
+            channel = await self._connect(place.port, seconds)
+            self._is_seen_surely = time.monotonic() - started < seconds + 1
             if channel:
+                found = await self._knock(channel, left + 1)
+                if isinstance(found, Exchange):
+                    return channel, found
                 channel.close()
-            self._attendee.show(f"waiting for the master: {venue.endpoint} is {self._seen}")
+                if found:
+                    return found
+            self._participant.show(f"waiting for the master: {place.endpoint} is {self._seen}")
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, 0.5)
-        nodes = (self._attendee.name,) if self._seen in _OUR_SIDE else self._master
-        detail = f"{venue.endpoint} is {self._seen}"
-        if self._seen in _BLOCKED and not venue.is_the_jobs_port:
-            # A firewall may rightly close a port that only preflight needs. The job needs the ephemeral ones.
-            if channel := await self._connect(free_port(), _LAST_LOOK_SECONDS):
-                channel.close()
-            if channel or self._seen not in _BLOCKED:
-                return Gap("unreached", f"{detail}; set MASTER_ADDR and MASTER_PORT to meet on an open port", nodes)
-        return Gap("unreached", detail, nodes, venue.in_step and self._seen in _BLOCKED)
+        nodes = (self._participant.name,) if self._seen in _OUR_SIDE else self._master
+        detail, is_blocked = f"{place.endpoint} is {self._seen}", self._seen in _BLOCKED
+        if is_blocked and not place.is_the_jobs_port:
+            # A firewall may rightly close a port that only preflight needs.
+            return Gap("unreached", f"{detail}; set MASTER_ADDR and MASTER_PORT to meet on an open port", nodes)
+        return Gap("unreached", detail, nodes, is_blocked and self._is_seen_surely and place.in_step)
+
+    async def _knock(self, channel: Channel, left: float) -> Exchange | Gap | None:
+        """None to try again."""
+        is_host, own_nonce, endpoint = channel.leads_to_a_host, nonce(), self._place.endpoint
+        # A proxy in front of a master that is not up yet hangs up by itself; torch's older store, once spoken to.
+        has_waited = False
+        try:
+            if self._was_hung_up_on and not is_host:
+                with contextlib.suppress(Silent):
+                    await channel.receive(seconds=_HANG_UP_SECONDS)
+                has_waited = True
+            channel.send(Knock(PROTOCOL, own_nonce))
+            seconds = PAUSE_SECONDS if is_host else min(_SILENT_PORT_SECONDS, left)
+            answer = await channel.receive(Challenge, Refusal, seconds=seconds)
+        except Silent:
+            if is_host:
+                return Gap("lost", f"the host at {endpoint} went silent", self._master)
+            return Gap("under way", f"{endpoint} accepts and stays silent, as torch's store does", self._master)
+        except Broken as error:
+            if has_waited:
+                return Gap("under way", f"{endpoint} stays silent and hangs up, as torch's store does", self._master)
+            self._seen, self._was_hung_up_on = f"open, but {error}", True
+            return None
+        if isinstance(answer, Refusal):
+            return self._refused(answer.reason)
+        return Exchange(own_nonce, answer.nonce, channel.end("peername"))
+
+    def _refused(self, reason: str) -> Gap:
+        return Gap("refused", f"at {self._place.endpoint}: {reason[:300]}", (self._participant.name,))
 
     @property
     def _master(self) -> tuple[str]:
-        return (self._venue.host,)
+        return (self._place.host,)
 
     async def _connect(self, port: int, seconds: float) -> Channel | None:
-        loop, venue = asyncio.get_running_loop(), self._venue
+        loop, place = asyncio.get_running_loop(), self._place
         try:
-            lookup = loop.getaddrinfo(venue.host.encode(errors="replace"), port, type=socket.SOCK_STREAM)
+            lookup = loop.getaddrinfo(place.host.encode(errors="replace"), port, type=socket.SOCK_STREAM)
             entries = await asyncio.wait_for(lookup, seconds)
         except (OSError, asyncio.TimeoutError):
             self._seen = "not resolving yet"
@@ -103,21 +120,19 @@ class Seeker:
         self._seen = "refused" if "refused" in seen else seen[0]
         return None
 
-    async def enter(self, channel: Channel, greeting: Greeting) -> Verdict | Gap:
-        own = (self._attendee.name,)
-        challenge = nonce()
-        channel.send(
-            Knock(PROTOCOL, __version__, self._venue.key, challenge, prove(self._token, "member", greeting.nonce))
-        )
+    async def enter(self, channel: Channel, exchange: Exchange) -> Verdict | Gap:
+        trust = self._trust
         try:
-            answer = await channel.receive(Welcome, Refusal, seconds=2 * SILENT_PORT_SECONDS)
+            channel.send(Claim(self._participant.name, trust.key(exchange), await trust.prove("guest", exchange)))
+            answer = await channel.receive(Welcome, Refusal, seconds=PAUSE_SECONDS)
             if isinstance(answer, Refusal):
-                return Gap("refused", f"{greeting.host} says: {answer.reason}", own)
-            if not is_proven(self._token, "host", challenge, answer.proof):
-                return Gap("refused", f"{greeting.host} does not know this node's PREFLIGHT_TOKEN", own)
-            return await self._attendee.attend(channel)
+                return self._refused(answer.reason)
+            if not await trust.accepts("host", exchange, answer.proof):
+                return self._refused(trust.complaint)
+            return await self._participant.attend(channel, trust, exchange.host_end[0])
+        except WaitIsOver as over:
+            return Gap("missing", str(over)[:300])
         except Broken as error:
-            is_proof = self._venue.in_step and self._attendee.is_seated
-            return Gap("lost", f"the host, {greeting.host}: {error}", (greeting.host,), is_proof)
+            return Gap("lost", f"the host, {self._place.host}: {error}", self._master)
         finally:
             channel.close()

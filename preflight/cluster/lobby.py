@@ -1,4 +1,4 @@
-"""The host's door: lets the job's nodes in and keeps everything else out, until all are there or time is up."""
+"""Lets the job's nodes in and keeps everything else out, until all are there or time is up."""
 
 from __future__ import annotations
 
@@ -8,144 +8,208 @@ import socket
 import time
 from typing import Any, NamedTuple
 
-from preflight import __version__
-from preflight.cluster.channel import MEMBER_BYTES, Broken, Channel, is_proven, nonce, prove
+from preflight.cluster.channel import MEMBER_BYTES, PAUSE_SECONDS, Broken, Channel, nonce
+from preflight.cluster.door import Door
 from preflight.cluster.messages import (
     PROTOCOL,
+    Challenge,
+    Claim,
     Dialled,
     FoundPort,
-    Greeting,
     Hello,
     Knock,
+    Present,
     Reduced,
     Refusal,
     Welcome,
 )
-from preflight.cluster.venue import Venue
+from preflight.cluster.place import MeetingPlace
+from preflight.cluster.trust import Exchange, Trust
 from preflight.facts.cluster import Gap
 from preflight.job.hostlist import compress
 from preflight.text import counted
 
-# how a client of torch's store opens
-_TORCH_OPENING = bytes.fromhex("00cef7853c")
-_KNOCK_SECONDS = 10
+# how much longer the host waits after a sign that a node has launched without it; anyone can give such a sign
+_LAST_CALL_SECONDS = 10
+# where enough guests are there but a rank is not, which is more often a mistake than a stranger
+_WRONG_RANK_SECONDS = 4
 _LONGEST_NAME = 255
 _MOST_NAMED = 4096
+_MOST_STRANGERS = 512
 
 
 class Seat(NamedTuple):
     channel: Channel
     hello: Hello
     answers: asyncio.Queue[Any]
+    # the addresses of its connection: its own end and the host's; None for the host itself
+    addresses: tuple[str, str] | None
 
 
 class Lobby:
-    def __init__(self, venue: Venue, token: str, name: str, deadline: float) -> None:
-        self._venue, self._token, self._name = venue, token, name
-        self._deadline = deadline
-        self._taken_names: dict[str, int] = {}
+    def __init__(self, place: MeetingPlace, trust: Trust, deadline: float, launching: bool) -> None:
+        self._place, self.trust, self._deadline, self._launching = place, trust, deadline, launching
+        self._seated_names: set[str] = set()
+        self._turned_away = 0
         self._last_refusal = ""
-        self._server: asyncio.AbstractServer | None = None
-        self._visitors: set[asyncio.StreamWriter] = set()
+        self._has_seen_torch = self._has_begun = False
+        self._door: Door | None = None
+        # oldest first
+        self._visitors: dict[asyncio.Future[None], None] = {}
+        self._attended: set[asyncio.Future[None]] = set()
         self._changed = asyncio.Event()
         self.id = nonce()
         self.seats: list[Seat] = []
+        self.torch_clients: list[socket.socket] = []
         self.interruption: asyncio.Future[Gap] = asyncio.get_running_loop().create_future()
 
-    async def open(self, listener: socket.socket) -> None:
-        self._server = await asyncio.start_server(self._receive, sock=listener, limit=MEMBER_BYTES, backlog=1 << 14)
+    def open(self, listener: socket.socket) -> None:
+        self._door = Door(listener, self._on_guest, self._on_torch)
 
     def close_door(self) -> None:
         """The port must be free before anyone is told to launch."""
-        if self._server:
-            self._server.close()
+        if self._door:
+            self.torch_clients += self._door.close()
         for visitor in self._visitors:
-            visitor.close()
-
-    def interrupt(self, gap: Gap) -> None:
-        if not self.interruption.done():
-            self.interruption.set_result(gap)
+            visitor.cancel()
 
     @property
     def is_full(self) -> bool:
-        return len(self.seats) >= self._venue.nodes
+        """A guest that may be a stranger does not fill the place of any rank but its own."""
+        nodes = self._place.nodes
+        if len(self.seats) < nodes or self._has_begun or self.trust.knows_nodes or len(self.seats) >= 2 * nodes:
+            return len(self.seats) >= nodes
+        ranks = {seat.hello.member.rank for seat in self.seats}
+        return self.seats[0].hello.member.rank is None or ranks.issuperset(range(nodes))
 
     async def fill(self) -> Gap | None:
-        """Wait no longer than the most impatient member will."""
         while not self.is_full and (left := self._deadline - time.monotonic()) > 0:
             self._changed.clear()
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), left)
-        return None if self.is_full else Gap("missing", self.status(), tuple(self._missing_names()))
+            is_crowded = len(self.seats) >= self._place.nodes
+            try:
+                await asyncio.wait_for(self._changed.wait(), min(left, _WRONG_RANK_SECONDS) if is_crowded else left)
+            except asyncio.TimeoutError:
+                if len(self.seats) >= self._place.nodes:
+                    break
+        self._has_begun = True
+        if self.is_full:
+            return None
+        if self._has_seen_torch:
+            return Gap("under way", "a torch client reached the master's port, so the job has started")
+        return Gap("missing", self.status(), tuple(self._missing_names()))
 
     def status(self) -> str:
         if self.is_full:
             return ""
-        ranks = {seat.hello.member.rank for seat in self.seats}
+        nodes, ranks = self._place.nodes, {seat.hello.member.rank for seat in self.seats}
         who = compress(self._missing_names())
-        if not who and None not in ranks and self._venue.nodes - len(ranks) <= _MOST_NAMED:
-            who = compress(f"rank {rank}" for rank in range(self._venue.nodes) if rank not in ranks)
-        who = who or counted(self._venue.nodes - len(self.seats), "node")
+        if not who and None not in ranks and nodes - len(ranks) <= _MOST_NAMED:
+            who = compress(f"rank {rank}" for rank in range(nodes) if rank not in ranks)
+        who = who or counted(nodes - len(self.seats), "node")
         refused = f"; one was turned away: {self._last_refusal}" if self._last_refusal else ""
-        return f"{len(self.seats)} of {self._venue.nodes} nodes are here; missing: {who[:200]}{refused}"
+        return f"{len(self.seats)} of {nodes} nodes are here; missing: {who[:200]}{refused}"
 
     def _missing_names(self) -> list[str]:
-        return [name for name in self._venue.names if name not in self._taken_names]
+        return [name for name in self._place.names if name not in self._seated_names]
 
-    async def _receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel = Channel(reader, writer)
-        self._visitors.add(writer)
+    def _wait_at_most(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        self._changed.set()
+
+    def _on_torch(self) -> None:
+        if self._launching:
+            self._has_seen_torch = True
+            self._wait_at_most(_LAST_CALL_SECONDS)
+
+    def _on_guest(self, connection: socket.socket) -> None:
+        visitor = asyncio.ensure_future(self._receive(connection))
+        self._visitors[visitor] = None
+        visitor.add_done_callback(lambda _: self._visitors.pop(visitor, None))
+        if len(self._visitors) > self._place.nodes + _MOST_STRANGERS:
+            oldest = next(iter(self._visitors))
+            del self._visitors[oldest]
+            oldest.cancel()
+
+    async def _receive(self, connection: socket.socket) -> None:
+        channel = Channel(*await asyncio.open_connection(sock=connection, limit=MEMBER_BYTES))
+        hello = None
         try:
-            hello = await asyncio.wait_for(self._admit(channel), _KNOCK_SECONDS)
-        except (Broken, OSError, EOFError, asyncio.TimeoutError):
-            hello = None
-        self._visitors.discard(writer)
-        if hello and not self.is_full:
-            await self.seat(channel, hello)
-        channel.close()
+            with contextlib.suppress(Broken, asyncio.TimeoutError):
+                hello = await asyncio.wait_for(self._admit(channel), PAUSE_SECONDS)
+        finally:
+            if hello and not self.is_full:
+                self.seat(channel, hello, (channel.end("peername")[0], channel.end("sockname")[0]))
+            else:
+                channel.close()
 
     async def _admit(self, channel: Channel) -> Hello | None:
-        challenge = self.id + nonce()
-        channel.send(Greeting(PROTOCOL, __version__, challenge, self._name))
-        opening = await channel.reader.readexactly(len(_TORCH_OPENING))
-        if opening == _TORCH_OPENING and not self.is_full:
-            self.interrupt(Gap("under way", "a torch client reached the master's port, so the job has started"))
-        if not opening.startswith(b"{"):
+        knock = await channel.receive(Knock, seconds=None)
+        if knock.protocol != PROTOCOL:
+            self._refuse(channel, "the two nodes have versions of preflight that cannot meet")
             return None
-        knock = await channel.receive(Knock, seconds=None, start=opening)
-        if reason := self._objection(knock, challenge):
-            self._last_refusal = reason
-            channel.send(Refusal(reason))
+        exchange = Exchange(knock.nonce, self.id + nonce(), channel.end("sockname"))
+        channel.send(Challenge(exchange.host_nonce))
+        claim = await channel.receive(Claim, seconds=None)
+        if reason := await self._objection(claim, exchange, channel.end("peername")[0]):
+            self._refuse(channel, reason)
+            if self._place.slurm_job and not self.trust.other_job(exchange, claim.key):
+                self._turned_away += 1
+                self._call_last_if_all_came()
             return None
-        channel.send(Welcome(prove(self._token, "host", knock.nonce)))
+        channel.send(Welcome(await self.trust.prove("host", exchange)))
         hello: Hello = await channel.receive(Hello, seconds=None)
         return hello
 
-    def _objection(self, knock: Knock, challenge: str) -> str | None:
-        if not is_proven(self._token, "member", challenge, knock.proof):
-            return "PREFLIGHT_TOKEN differs between the two nodes"
-        if knock.protocol != PROTOCOL:
-            return f"preflight {__version__} cannot meet {knock.version[:20]}, whose protocol differs"
-        shared = next((part for part in self._venue.key if part in knock.key), None)
-        if shared and knock.key[shared] != self._venue.key[shared]:
-            return f"the {shared} id differs, so this is another job's meeting"
-        return f"all {self._venue.nodes} nodes are here already" if self.is_full else None
+    async def _objection(self, claim: Claim, exchange: Exchange, address: str) -> str | None:
+        if not await self.trust.accepts("guest", exchange, claim.proof):
+            return self.trust.complaint
+        if not await self.trust.admits_address(claim.name, address):
+            return f"{address} is not the address of that node of the job; set PREFLIGHT_TOKEN to meet from any"
+        if part := self.trust.other_job(exchange, claim.key):
+            return f"the {part} id differs, so this is another job's meeting"
+        return "the meeting is full" if self.is_full else None
 
-    async def seat(self, channel: Channel, hello: Hello) -> None:
-        """Take a member in, and pass on its answers until it leaves."""
-        name = hello.member.name[:_LONGEST_NAME]
-        count = self._taken_names[name] = self._taken_names.get(name, 0) + 1
-        member = hello.member._replace(name=name if count == 1 else f"{name}#{count}", clock=hello.time - time.time())
-        seat = Seat(channel, hello._replace(member=member), asyncio.Queue(1))
+    def _refuse(self, channel: Channel, reason: str) -> None:
+        self._last_refusal = reason
+        channel.send(Refusal(reason))
+
+    def _call_last_if_all_came(self) -> None:
+        if self._launching and self._turned_away and self._turned_away + len(self.seats) >= self._place.nodes:
+            self._wait_at_most(_LAST_CALL_SECONDS)
+
+    def seat(self, channel: Channel, hello: Hello, addresses: tuple[str, str] | None) -> None:
+        name = wanted = hello.member.name[:_LONGEST_NAME]
+        count = 1
+        while name in self._seated_names:
+            count += 1
+            name = f"{wanted}#{count}"
+        member = hello.member._replace(name=name, clock=hello.time - time.time())
+        seat = Seat(channel, hello._replace(member=member), asyncio.Queue(1), addresses)
         self.seats.append(seat)
-        self._deadline = min(self._deadline, time.monotonic() + hello.seconds_left)
+        self._seated_names.add(name)
+        if self.trust.knows_nodes:
+            # All launch together when the least patient would.
+            self._wait_at_most(hello.seconds_left)
         self._changed.set()
+        self._call_last_if_all_came()
+        attending = asyncio.ensure_future(self._pass_on_answers(seat))
+        self._attended.add(attending)
+        attending.add_done_callback(self._attended.discard)
+
+    async def _pass_on_answers(self, seat: Seat) -> None:
         try:
             while True:
-                await seat.answers.put(await channel.receive(Dialled, FoundPort, Reduced, seconds=None))
+                await seat.answers.put(await seat.channel.receive(Dialled, Present, FoundPort, Reduced, seconds=None))
         except Broken as error:
-            self.lose(seat, str(error))
+            seat.channel.close()
+            if self.is_full or self.trust.knows_nodes:
+                self.lose(seat, str(error))
+            else:
+                # It may have been a stranger, whose leaving must not end the others' wait.
+                self.seats.remove(seat)
+                self._seated_names.remove(seat.hello.member.name)
 
     def lose(self, seat: Seat, how: str) -> None:
         name = seat.hello.member.name
-        self.interrupt(Gap("lost", f"{name}: {how}", (name,), self._venue.in_step))
+        if not self.interruption.done():
+            self.interruption.set_result(Gap("lost", f"{name}: {how}", (name,)))

@@ -13,14 +13,17 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from preflight.cluster.all_reduce import Reducer
-from preflight.cluster.attendee import Attendee
-from preflight.cluster.channel import bound, meeting_socket
+from preflight.cluster.channel import bound, host_socket
 from preflight.cluster.hosting import Host
-from preflight.cluster.joining import Seeker
+from preflight.cluster.joining import Guest
 from preflight.cluster.lobby import Lobby
-from preflight.cluster.messages import Hello, Verdict
-from preflight.cluster.venue import Venue
-from preflight.cluster.verdict import decide, merged, tell
+from preflight.cluster.messages import Hello, SharedResult, Verdict
+from preflight.cluster.participant import Participant
+from preflight.cluster.place import MeetingPlace
+from preflight.cluster.relay import hand_over
+from preflight.cluster.sharing import share
+from preflight.cluster.trust import Trust
+from preflight.cluster.verdict import Jury, merged
 from preflight.facts import Fact, known
 from preflight.facts.cluster import Cluster, Gap
 from preflight.facts.network import Path, Port
@@ -30,13 +33,13 @@ from preflight.runner.member import describe
 from preflight.runner.resolver import Resolver
 from preflight.runner.results import Report
 
-_TOLD_STATUSES = ("fail", "warn", "unknown")
 _TRIAL_SECONDS = 120.0
 # besides one for each member: the listeners, the paths, and visitors
-_SPARE_FILES = 4096
+_SPARE_FILES = 8192
+_BACKLOG = 1 << 14
 
 
-class Terms(NamedTuple):
+class Settings(NamedTuple):
     """How this node takes part."""
 
     launching: bool
@@ -54,35 +57,58 @@ class Terms(NamedTuple):
 class Outcome(NamedTuple):
     report: Report
     stops: bool
-    # False for a guest whose host prints the same report
-    speaks_for_all: bool
+    # whether the host's report says all that this one does
+    is_repeat: bool
 
 
-def meet(venue: Venue, snapshot: Snapshot, judge: Callable[[Snapshot], Report], terms: Terms) -> Outcome:
+class _Ending(NamedTuple):
+    result: Verdict | Gap
+    has_hosted: bool = False
+    torch_clients: Sequence[socket.socket] = ()
+
+
+def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Report], settings: Settings) -> Outcome:
     # A node that gets to say hello has reached the master, whatever the earlier look at it showed.
-    report = judge(_as_reached(snapshot) if venue.is_the_jobs_port else snapshot)
-    reducer = _reducer(snapshot, terms)
+    report = judge(_as_reached(snapshot) if place.is_the_jobs_port else snapshot)
+    reducer = _reducer(snapshot, settings)
     member = describe(snapshot, failing=report.verdict == "fail")
-    processes = reducer.processes if reducer else -terms.deep
-    hello = Hello(member, tell(report, _TOLD_STATUSES), 0, "", 0, 0, terms.strict, terms.warn_only, processes)
+    processes = reducer.processes if reducer else -settings.deep
+    hello = Hello(member, _findings(report), 0, "", 0, 0, settings.strict, settings.warn_only, processes)
+    participant = Participant(hello, reducer, max(settings.deadline, time.monotonic() + 1), settings.show)
+    jury = Jury(snapshot, settings.selection, settings.launching, place.host)
+    with _more_files(place.nodes):
+        result, has_hosted, torch_clients = _run(_take_part(place, _owns(place, snapshot), participant, jury, settings))
+        if isinstance(result, Gap):
+            report = _without_meeting(report, result, lambda: judge(snapshot), settings.launching)
+            # A launcher may go to another master than the one that was guessed.
+            gap = result._replace(proof=result.proof and "master" not in snapshot.job.guessed)
+            alone = Cluster((member,), settings.launching, gap)
+            verdict = jury.whole(alone, [hello._replace(results=_findings(report))], 0)
+        else:
+            verdict = result
+        stops = verdict.stops and not settings.warn_only
+        if settings.launching and not stops:
+            with contextlib.suppress(OSError):
+                hand_over(torch_clients)
+        for client in torch_clients:
+            client.close()
+    is_repeat = isinstance(result, Verdict) and not has_hosted and member.name not in result.also_printing
+    return Outcome(merged(report, verdict, member.name), stops, is_repeat)
 
-    def conclude(cluster: Cluster, hellos: Sequence[Hello]) -> Verdict:
-        return decide(cluster._replace(launching=terms.launching), hellos, snapshot, terms.selection)
 
-    attendee = Attendee(hello, reducer, max(terms.deadline, time.monotonic() + 1), terms.show)
-    with _more_files(venue.nodes):
-        result, has_hosted = _run(_take_part(venue, _owns(venue, snapshot), attendee, conclude, terms))
-    if isinstance(result, Verdict):
-        return Outcome(merged(report, result), result.stops, has_hosted)
+def _findings(report: Report) -> tuple[SharedResult, ...]:
+    return share(result for result in report.results if result.status in ("fail", "warn", "unknown"))
 
-    if result.kind == "unreached":
+
+def _without_meeting(report: Report, gap: Gap, judge_first_look: Callable[[], Report], launching: bool) -> Report:
+    if gap.kind == "unreached":
         # The meeting has watched the master for longer than net.master did, so it alone reports on it.
-        first_look = {each.id: each for each in judge(snapshot).results}
+        first_look = {each.id: each for each in judge_first_look().results}
         kept = (first_look[each.id] if each.id == "launch.master" else each for each in report.results)
-        report = report._replace(results=tuple(each for each in kept if each.id != "net.master"))
-    alone = conclude(Cluster((member,), gap=result), [hello._replace(results=tell(report, _TOLD_STATUSES))])
-    notes = (f"{result.detail}; only this node was checked",) if result.kind == "under way" and terms.launching else ()
-    return Outcome(merged(report._replace(notes=report.notes + notes), alone), alone.stops, True)
+        return report._replace(results=tuple(each for each in kept if each.id != "net.master"))
+    if gap.kind == "under way" and launching:
+        return report._replace(notes=(*report.notes, f"{gap.detail}; only this node was checked"))
+    return report
 
 
 def _as_reached(snapshot: Snapshot) -> Snapshot:
@@ -94,53 +120,54 @@ def _as_reached(snapshot: Snapshot) -> Snapshot:
     return snapshot._replace(paths={**snapshot.paths, job.master: Path("open", path.lookup)}, ports=ports)
 
 
-def _owns(venue: Venue, snapshot: Snapshot) -> bool:
+def _owns(place: MeetingPlace, snapshot: Snapshot) -> bool:
     path, network = known(master_path(snapshot.job, snapshot.paths)), known(snapshot.network)
-    if not venue.is_the_jobs_port:
-        return bool(venue.hosts)
-    is_own_name = venue.host == getattr(snapshot.machine, "hostname", None)
+    if not place.is_the_jobs_port:
+        return bool(place.hosts)
+    is_own_name = place.host == getattr(snapshot.machine, "hostname", None)
     return is_own_name or bool(path and network and is_own(path.lookup, network))
 
 
-def _reducer(snapshot: Snapshot, terms: Terms) -> Reducer | None:
+def _reducer(snapshot: Snapshot, settings: Settings) -> Reducer | None:
     python, shape = known(snapshot.python), known(Resolver(snapshot).get("shape"))
-    if not (terms.deep and python and shape and known(snapshot.torch)):
+    if not (settings.deep and python and shape and known(snapshot.torch)):
         return None
-    return Reducer(python.executable, terms.variables, max(1, min(shape.ranks, shape.gpus or 1)))
+    return Reducer(python.executable, settings.variables, max(1, min(shape.ranks, shape.gpus or 1)))
 
 
 async def _take_part(
-    venue: Venue, owns: bool, attendee: Attendee, conclude: Callable[[Cluster, Sequence[Hello]], Verdict], terms: Terms
-) -> tuple[Verdict | Gap, bool]:
-    token = terms.variables.get("PREFLIGHT_TOKEN", "")
-    seeker = Seeker(venue, attendee, token)
-    listener = _listen(venue.port) if venue.hosts or (owns and venue.hosts is None) else None
+    place: MeetingPlace, owns: bool, participant: Participant, jury: Jury, settings: Settings
+) -> _Ending:
+    trust = await Trust.find(place, settings.variables)
+    guest = Guest(place, participant, trust)
+    listener = _listen(place.port) if place.hosts or (owns and place.hosts is None) else None
     if listener is None:
-        return await seeker.join(), False
-    lobby = Lobby(venue, token, attendee.name, attendee.deadline)
-    await lobby.open(listener)
-    presiding = asyncio.ensure_future(Host(lobby, attendee, conclude, terms.timeout or _TRIAL_SECONDS).preside())
+        return _Ending(await guest.join())
+    lobby = Lobby(place, trust, participant.deadline, settings.launching)
+    host = Host(lobby, participant, jury, settings.timeout or _TRIAL_SECONDS)
+    presiding = asyncio.ensure_future(host.preside(listener))
     if not owns:
         # The address may be a service or a NAT in front of this node, or another node that also says it is rank 0.
-        seeking = asyncio.ensure_future(seeker.find())
+        seeking = asyncio.ensure_future(guest.find())
         either: list[asyncio.Future[Any]] = [presiding, seeking]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         found = seeking.result() if seeking.done() and not presiding.done() else None
-        if found and not isinstance(found, Gap) and not found[1].nonce.startswith(lobby.id):
-            presiding.cancel()
-            lobby.close_door()
-            return await seeker.enter(*found), False
-    return await presiding, True
+        if found and not isinstance(found, Gap):
+            if not found[1].host_nonce.startswith(lobby.id):
+                presiding.cancel()
+                return _Ending(await guest.enter(*found))
+            found[0].close()
+    return _Ending(await presiding, True, lobby.torch_clients)
 
 
 def _listen(port: int) -> socket.socket | None:
     """None where the port is taken: by another agent on this machine, or by the job itself."""
     try:
-        listener = bound(port, meeting_socket)
+        listener = bound(port, host_socket)
     except OSError:
         return None
     try:
-        listener.listen()
+        listener.listen(_BACKLOG)
     except OSError:
         listener.close()
         return None
@@ -157,7 +184,7 @@ def _more_files(nodes: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def _run(part: Awaitable[tuple[Verdict | Gap, bool]]) -> tuple[Verdict | Gap, bool]:
+def _run(part: Awaitable[_Ending]) -> _Ending:
     """Unlike asyncio.run, this does not wait for a name look-up that is stuck in its thread."""
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

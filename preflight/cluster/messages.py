@@ -4,23 +4,24 @@ from typing import NamedTuple, Optional
 
 from preflight.facts.cluster import Member, Picture, Rail
 
-PROTOCOL = 1
-
-
-class Greeting(NamedTuple):
-    """The host speaks first, so that a silent port is known to be someone else's."""
-
-    protocol: int
-    version: str
-    nonce: str
-    host: str
+PROTOCOL = 2
 
 
 class Knock(NamedTuple):
+    """The guest speaks first, since torch would take anything that the host said for its store's answer."""
+
     protocol: int
-    version: str
-    key: dict[str, str]
     nonce: str
+
+
+class Challenge(NamedTuple):
+    nonce: str
+
+
+class Claim(NamedTuple):
+    name: str
+    # digests of what tells this job from another
+    key: dict[str, str]
     proof: str
 
 
@@ -32,9 +33,16 @@ class Refusal(NamedTuple):
     reason: str
 
 
-class Told(NamedTuple):
-    """A result, with its fixes already worded for the runtime of the node that it came from."""
+class SharedFix(NamedTuple):
+    """See `sharing`."""
 
+    kind: str
+    values: tuple[str, ...]
+    # of a fix that has several
+    parts: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+
+class SharedResult(NamedTuple):
     id: str
     status: str
     blame: str
@@ -42,15 +50,14 @@ class Told(NamedTuple):
     summary: str
     observed: str
     expected: str
-    # each fix's text, and where it goes
-    fixes: tuple[tuple[str, str], ...]
+    fixes: tuple[SharedFix, ...]
     remedy: str
 
 
 class Hello(NamedTuple):
     member: Member
     # its problems, and what it could not check
-    results: tuple[Told, ...]
+    results: tuple[SharedResult, ...]
     # of its listener for the paths
     port: int
     token: str
@@ -82,6 +89,15 @@ class Dialled(NamedTuple):
     outcomes: tuple[str, ...]
 
 
+class RollCall(NamedTuple):
+    pass
+
+
+class Present(NamedTuple):
+    # since the last roll call
+    was_paused: bool
+
+
 class FindPort(NamedTuple):
     pass
 
@@ -107,7 +123,9 @@ class Reduced(NamedTuple):
 
 class Verdict(NamedTuple):
     stops: bool
-    results: tuple[Told, ...]
+    results: tuple[SharedResult, ...]
     # each aspect that differs, with the host lists that have each value
     drift: dict[str, dict[str, str]]
     picture: Picture
+    # the nodes that must print their report even into a shared log, since it alone has one of the fixes
+    also_printing: tuple[str, ...] = ()

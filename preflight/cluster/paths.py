@@ -6,16 +6,20 @@ import asyncio
 import contextlib
 import errno
 import hashlib
+import re
 import socket
+from collections.abc import Callable
 
 from preflight.cluster.channel import bound, nonce
 from preflight.cluster.messages import Target
-from preflight.facts.cluster import Rail
-from preflight.predict.addresses import is_ipv6, is_link_local, to_number
+from preflight.cluster.targets import has_route, unmapped
+from preflight.facts.cluster import UNTESTED
+from preflight.predict.addresses import is_loopback, to_number
 
 # long enough for one lost SYN to be sent again
 SECONDS = 2.5
 _TOKEN_BYTES = 32
+_LOWEST_PORT = 1024
 _LARGEST_SEGMENT = 9216
 _OUTCOMES = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "rejected", errno.EPERM: "filtered"}
 
@@ -46,10 +50,8 @@ class Listener:
 
 
 class _Dial:
-    def __init__(self, target: Target, own: tuple[Rail, ...]) -> None:
-        self._target, self._host = target, target.rail.address
-        if is_ipv6(self._host) and is_link_local(self._host):
-            self._host += "%" + next((rail.interface for rail in own if rail.role == target.rail.role), "")
+    def __init__(self, target: Target, is_allowed: Callable[[str], bool]) -> None:
+        self._target, self._host, self._is_allowed = target, target.rail.address, is_allowed
         # what it means if the time runs out now
         self.outcome = "slow name"
 
@@ -61,7 +63,15 @@ class _Dial:
             entries = socket.getaddrinfo(
                 self._host.encode(), port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST
             )
-        for family, _, _, _, address in entries:
+        # A name is judged by where it leads, and that very address is dialled.
+        ips = [unmapped(str(entry[4][0])) for entry in entries]
+        self.outcome = "loopback" if all(map(is_loopback, ips)) and self._target.rail.role == "name" else UNTESTED
+        for (family, _, _, _, address), ip in zip(entries, ips):
+            if not self._is_allowed(ip):
+                continue
+            if not has_route(ip):
+                self.outcome = "no route" if self.outcome == UNTESTED else self.outcome
+                continue
             self.outcome = "filtered"
             try:
                 with socket.socket(family) as connection:
@@ -86,12 +96,15 @@ class _Dial:
         self.outcome = "ok" if await loop.sock_recv(connection, 1) else "intercepted"
 
 
-async def dial(target: Target, own: tuple[Rail, ...]) -> str:
-    attempt = _Dial(target, own)
+async def dial(target: Target, is_allowed: Callable[[str], bool]) -> str:
+    # A peer chooses the port, so it must not choose what is said there.
+    if not re.fullmatch("[0-9a-f]{32}", target.token) or not _LOWEST_PORT <= target.port < 1 << 16:
+        return UNTESTED
+    attempt = _Dial(target, is_allowed)
     try:
         await asyncio.wait_for(attempt.run(), SECONDS)
-    except socket.gaierror:
-        return "unresolvable"
+    except socket.gaierror as error:
+        return "slow name" if error.errno == socket.EAI_AGAIN else "unresolvable"
     except (asyncio.TimeoutError, OSError, ValueError, OverflowError, RuntimeError):
         pass
     return attempt.outcome

@@ -1,6 +1,7 @@
 """With one task for each GPU, the first on a node meets and hands the verdict to the others.
 
-They talk over an abstract Unix socket, which needs no file and ends with its process.
+They talk over an abstract Unix socket, which needs no file and ends with its process. Anyone may bind or connect to
+such a name, so it ends in a part that cannot be guessed, and each side asks the kernel for the other's user.
 """
 
 from __future__ import annotations
@@ -9,14 +10,15 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import socket
 import struct
 import time
 from collections.abc import Callable
 
-from preflight.cluster.channel import MEMBER_BYTES
-from preflight.cluster.messages import Told
-from preflight.cluster.venue import Siblings
+from preflight.cluster.channel import MEMBER_BYTES, nonce
+from preflight.cluster.messages import SharedResult
+from preflight.cluster.place import Siblings
 from preflight.errors import InputError
 from preflight.facts.codec import decode, encode
 
@@ -27,8 +29,14 @@ _PROBING_SECONDS = 100
 _STOP, _GO = b"1", b"0"
 
 
-def _address(siblings: Siblings) -> bytes:
-    return b"\0preflight-" + hashlib.sha256(os.fsencode(f"{os.getuid()} {siblings.name}")).hexdigest().encode()
+def _prefix(siblings: Siblings) -> str:
+    return "preflight-" + hashlib.sha256(os.fsencode(f"{os.getuid()} {siblings.name}")).hexdigest()[:32]
+
+
+def _addresses(siblings: Siblings) -> set[bytes]:
+    with contextlib.suppress(OSError), open("/proc/net/unix", "rb") as sockets:
+        return {b"\0" + name for name in re.findall(rf" @({_prefix(siblings)}\w{{32}})\n".encode(), sockets.read())}
+    return set()
 
 
 def _is_ours(connection: socket.socket) -> bool:
@@ -43,16 +51,16 @@ class Leader:
         self._followers: list[socket.socket] = []
         self._listener = socket.socket(socket.AF_UNIX)
         with contextlib.suppress(OSError):
-            self._listener.bind(_address(siblings))
-            self._listener.listen(siblings.number)
+            self._listener.bind(f"\0{_prefix(siblings)}{nonce()}")
+            self._listener.listen(socket.SOMAXCONN)
 
-    def hear(self) -> list[Told]:
+    def hear(self) -> list[SharedResult]:
         """What the other tasks have found on the GPUs that only they can see."""
         self._let_in()
-        heard: list[Told] = []
+        heard: list[SharedResult] = []
         for follower in self._followers:
             with contextlib.suppress(OSError, ValueError, InputError), follower.makefile("rb") as lines:
-                heard += decode(tuple[Told, ...], json.loads(lines.readline(MEMBER_BYTES)), "findings")
+                heard += decode(tuple[SharedResult, ...], json.loads(lines.readline(MEMBER_BYTES)), "findings")
         return heard
 
     def release(self, stops: bool) -> None:
@@ -63,26 +71,38 @@ class Leader:
 
     def _let_in(self) -> None:
         with self._listener, contextlib.suppress(OSError):
-            while len(self._followers) < self._number:
-                self._listener.settimeout(max(0.1, self._deadline - time.monotonic()))
+            # Those that wait already are let in however late it is, but callers without end do not hold this task.
+            spare_tries = self._number + socket.SOMAXCONN
+            while len(self._followers) < self._number and spare_tries:
+                left = self._deadline - time.monotonic()
+                spare_tries -= left <= 0
+                self._listener.settimeout(max(0, left))
                 follower = self._listener.accept()[0]
                 follower.settimeout(_PROBING_SECONDS)
                 if _is_ours(follower):
                     self._followers.append(follower)
+                else:
+                    follower.close()
 
 
-def follow(siblings: Siblings, findings: Callable[[], tuple[Told, ...]]) -> bool | None:
+def follow(siblings: Siblings, findings: Callable[[], tuple[SharedResult, ...]]) -> bool | None:
     """Whether the job is stopped; None if there is no first task to ask, or it died."""
     deadline = time.monotonic() + _START_SECONDS
-    while time.monotonic() < deadline:
-        with socket.socket(socket.AF_UNIX) as connection:
-            if connection.connect_ex(_address(siblings)) == 0:
-                return _ask(connection, findings) if _is_ours(connection) else None
-        time.sleep(0.02)
-    return None
+    while True:
+        is_last_try = time.monotonic() > deadline
+        for address in _addresses(siblings):
+            with socket.socket(socket.AF_UNIX) as connection:
+                # A listener that never accepts would otherwise hold this task once its queue is full.
+                connection.setblocking(False)
+                if connection.connect_ex(address) == 0 and _is_ours(connection):
+                    connection.setblocking(True)
+                    return _ask(connection, findings)
+        if is_last_try:
+            return None
+        time.sleep(0.05)
 
 
-def _ask(connection: socket.socket, findings: Callable[[], tuple[Told, ...]]) -> bool | None:
+def _ask(connection: socket.socket, findings: Callable[[], tuple[SharedResult, ...]]) -> bool | None:
     with contextlib.suppress(ConnectionError):
         connection.sendall(json.dumps(encode(findings())).encode() + b"\n")
     with contextlib.suppress(ConnectionError):

@@ -1,115 +1,156 @@
-"""Puts every node's findings together, and takes them apart again into each node's report."""
+"""Decides whether the job starts, and what each node is told."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from preflight.cluster import pairing
-from preflight.cluster.messages import Hello, Told, Verdict
-from preflight.facts.cluster import Cluster, Gap, Picture
+from preflight.cluster.grouping import combined, shut_door
+from preflight.cluster.messages import Hello, SharedResult, Verdict
+from preflight.cluster.sharing import as_result, share
+from preflight.facts.cluster import Attempt, Cluster, Gap, Picture
 from preflight.facts.snapshot import Snapshot
-from preflight.fixes import Advice
 from preflight.job.hostlist import compress
 from preflight.predict.drift import drifts
-from preflight.report.cluster import MARKS, UNTESTED
-from preflight.report.wording import steps
+from preflight.report.cluster import MARKS
+from preflight.report.cluster import UNTESTED as BLANK
 from preflight.runner.catalog import matching
 from preflight.runner.judge import judge
 from preflight.runner.results import WORST_FIRST, Difference, Report, Result, worst_first
-from preflight.text import listed
+from preflight.stock_advice import stock_advice
 
-_LONGEST_TEXT = 2000
-_FEARS_FOR_PATHS = ("net.firewall", "net.container")
+_UNPROVEN = "not certain: nothing shows that the other nodes are this job's; see PREFLIGHT_TOKEN"
+_OWN_PATHS = "only the paths between this node and the master are shown here"
+_ABOUT_PATHS = ("cluster.paths", "cluster.names")
+_OF_THE_WHOLE_JOB = ("cluster.meeting", "cluster.all_reduce", "cluster.bandwidth", "cluster.rdma")
 
 
-def tell(report: Report, statuses: Collection[str] = WORST_FIRST) -> tuple[Told, ...]:
-    return tuple(
-        Told(
-            *result[:4],
-            result.summary[:_LONGEST_TEXT],
-            result.observed[:_LONGEST_TEXT],
-            result.expected[:_LONGEST_TEXT],
-            tuple((step.text[:_LONGEST_TEXT], step.place) for step in steps(result.fixes[:8], report.runtime)),
-            result.remedy or "setting",
+class Jury(NamedTuple):
+    snapshot: Snapshot
+    selection: set[str] | None
+    launching: bool
+    # the host, as the job names it
+    master: str
+
+    def whole(self, cluster: Cluster, hellos: Sequence[Hello], host: int) -> Verdict:
+        """All that is known, for the host and for nodes with proof."""
+        found = {hello.member.name: _results(hello) for hello in hellos}
+        door = shut_door(cluster, found, self.snapshot.job.master_port)
+        if door and cluster.gap:
+            cluster = cluster._replace(gap=Gap("missing", f"{cluster.gap.detail}; {door.observed}", tuple(found)))
+        between = [
+            each._replace(fixes=door.fixes) if door and each.id == "cluster.meeting" else each
+            for each in self._judge(cluster)
+        ]
+        results = share(combined(found, between, hellos[host].member.name))
+        drift = {
+            each.aspect: {compress(names): value for value, names in each.groups.items()}
+            for each in drifts(cluster.members)
+        }
+        # One node is enough for each fix that could not travel, and the host prints in any case.
+        alone_with_a_fix: dict[tuple[str, str], str] = {}
+        for hello in (hellos[host], *hellos):
+            for each in hello.results:
+                if each.remedy and not each.fixes:
+                    alone_with_a_fix.setdefault((each.id, each.status), hello.member.name)
+        return Verdict(_stops(results, hellos), results, drift, _picture(cluster), tuple(alone_with_a_fix.values()))
+
+    def verdicts(self, cluster: Cluster, hellos: Sequence[Hello], host: int, knows_nodes: bool) -> list[Verdict]:
+        """One for each node."""
+        # A stranger must not be able to wave a failure through.
+        heeded = [
+            each if knows_nodes or at == host else each._replace(warn_only=False) for at, each in enumerate(hellos)
+        ]
+        whole = self.whole(cluster, heeded, host)
+        if cluster.is_proven:
+            return [whole] * len(hellos)
+        has_no_say = self.launching and not knows_nodes
+        if has_no_say:
+            whole = self._by_the_host_alone(whole, cluster, hellos[host])
+        with_host: dict[int, list[Attempt]] = {place: [] for place in range(len(hellos))}
+        for attempt in cluster.attempts or ():
+            if host in attempt[:2]:
+                with_host[attempt.source + attempt.target - host].append(attempt)
+        verdicts = []
+        for place, hello in enumerate(hellos):
+            pair = self._pair(cluster, host, place, with_host[place])
+            verdicts.append(whole if place == host else self._own_share(whole, pair, hello, hellos[host], has_no_say))
+        return verdicts
+
+    def _judge(self, cluster: Cluster) -> tuple[Result, ...]:
+        shown = matching(["cluster"]) if self.selection is None else matching(["cluster"]) & self.selection
+        return judge(self.snapshot, shown=shown, cluster=cluster).results
+
+    def _by_the_host_alone(self, whole: Verdict, cluster: Cluster, host: Hello) -> Verdict:
+        """What may be a stranger's word warns, and stops nobody else."""
+        # Whether all came is the host's own observation, but that one left is not.
+        missing = [each for each in whole.results if each.id == "cluster.meeting" and cluster.gap]
+        own = [*host.results, *(missing if cluster.gap and cluster.gap.kind == "missing" else ())]
+        sure = {each.id for each in own if each.status == "fail"}
+        results = tuple(
+            each._replace(status="warn", summary=f"{each.summary} ({_UNPROVEN})")
+            if each.status == "fail" and each.id not in sure
+            else each
+            for each in whole.results
         )
-        for result in report.results
-        if result.status in statuses
-    )
+        return whole._replace(stops=_stops(own, [host]), results=results)
+
+    def _pair(self, cluster: Cluster, host: int, guest: int, attempts: Sequence[Attempt]) -> Cluster:
+        """The meeting as if only these two had come, with the host under the name that the guest knows."""
+        members = (cluster.members[host]._replace(name=self.master), cluster.members[guest])
+        renumbered = (
+            each._replace(source=int(each.source == guest), target=int(each.target == guest)) for each in attempts
+        )
+        pair = Cluster(members, cluster.launching, cluster.gap, tuple(renumbered))
+        return pair._replace(is_proven=False, is_excerpt=len(cluster.members) > 2)
+
+    def _own_share(self, whole: Verdict, pair: Cluster, guest: Hello, host: Hello, has_no_say: bool) -> Verdict:
+        """For a node without proof: the verdict, its own findings, and how it fared with the host."""
+        name = guest.member.name
+        between = []
+        for result in self._judge(pair):
+            if result.id in _OF_THE_WHOLE_JOB:
+                continue
+            if result.id in _ABOUT_PATHS:
+                between.append(result)
+            elif result.id == "cluster.drift" and result.is_problem:
+                between.append(Result(*result[:3], (name,), "this node differs from the master in what it will use"))
+            else:
+                between.append(result._replace(observed="", nodes=(name,) if result.nodes else ()))
+        for shared in whole.results:
+            if shared.id in _OF_THE_WHOLE_JOB:
+                summary = "see the master's report" if shared.status == "unknown" else shared.summary
+                between.append(Result(*shared[:3], (), shared.summary if shared.id == "cluster.rdma" else summary))
+        results = combined({name: _results(guest)}, between, name)
+        results = [
+            self._pointing_to_master(each) if each.is_problem and not each.observed else each for each in results
+        ]
+        own = [each for each in results if each.id not in _OF_THE_WHOLE_JOB]
+        stops = whole.stops or (has_no_say and _stops(own, [host, guest]))
+        if stops and not any(each.status == "fail" for each in results):
+            stopped = Result("cluster.meeting", "fail", "job", (), "a finding on another node stops the job")
+            results = [self._pointing_to_master(stopped), *(each for each in results if each.id != stopped.id)]
+        printing = (name,) if name in whole.also_printing else ()
+        picture = _picture(pair)._replace(nodes=whole.picture.nodes, coverage=_OWN_PATHS if pair.attempts else "")
+        return Verdict(stops, share(results), {}, picture, printing)
+
+    def _pointing_to_master(self, result: Result) -> Result:
+        return result._replace(
+            observed=f"the report on {self.master} has the details; with PREFLIGHT_TOKEN, every node's has",
+            fixes=result.fixes or (stock_advice("ask", self.master),),
+        )
 
 
-def decide(cluster: Cluster, hellos: Sequence[Hello], snapshot: Snapshot, selection: set[str] | None) -> Verdict:
-    shown = matching(["cluster"]) if selection is None else matching(["cluster"]) & selection
-    own = {hello.member.name: hello.results for hello in hellos}
-    door = _shut_door(cluster, own, snapshot.job.master_port)
-    if door and cluster.gap:
-        # The host knows the missing nodes by name only in a Slurm step, where all of them are up.
-        gap = Gap("missing", f"{cluster.gap.detail}; {door.observed}", tuple(own), bool(cluster.gap.nodes))
-        cluster = cluster._replace(gap=gap)
-    joint = [
-        each._replace(fixes=door.fixes) if door and each.id == "cluster.meeting" else each
-        for each in tell(judge(snapshot, shown=shown, cluster=cluster))
-    ]
-    results = _settled(own, joint)
+def _results(hello: Hello) -> list[Result]:
+    """A node speaks for itself alone."""
+    return [as_result(each._replace(nodes=(hello.member.name,))) for each in hello.results]
+
+
+def _stops(results: Sequence[Result | SharedResult], hellos: Sequence[Hello]) -> bool:
     stopping = ("fail", "warn") if any(hello.strict for hello in hellos) else ("fail",)
     # A node that must launch cannot do so alone.
-    stops = any(result.status in stopping for result in results) and not any(hello.warn_only for hello in hellos)
-    drift = {
-        each.aspect: {compress(names): value for value, names in each.groups.items()}
-        for each in drifts(cluster.members)
-    }
-    return Verdict(stops, results, drift, _picture(cluster))
-
-
-def _shut_door(cluster: Cluster, own: Mapping[str, Sequence[Told]], port: int | None) -> Told | None:
-    """The finding of a host that nobody has reached, and whose own firewall blocks the master's port."""
-    if not (cluster.gap and cluster.gap.kind == "missing" and len(own) == 1):
-        return None
-    (results,) = own.values()
-    return next((each for each in results if each.id == "net.firewall" and f" {port} " in each.expected), None)
-
-
-def _settled(own: Mapping[str, Sequence[Told]], joint: Sequence[Told]) -> tuple[Told, ...]:
-    """Once the paths have been tried, a node's fear for them is either groundless or their failure's cause."""
-    paths = next((each for each in joint if each.id == "cluster.paths" and each.status != "skip"), None)
-    results = _grouped(own)
-    if paths is None or paths.status == "unknown":
-        return (*results, *joint)
-    fears = [each for each in results if each.id in _FEARS_FOR_PATHS and each.status in ("warn", "unknown")]
-    at_fault = {name: found for name, found in own.items() if name in paths.nodes and paths.status != "pass"}
-    # A node on a private network that is reached shows that the network is not to blame.
-    acquitted = {each.id for each in fears if each.id == "net.container" and not at_fault.keys() >= set(each.nodes)}
-    suspects = {each.id: each for each in _grouped(at_fault) if each.status == "warn"}
-    causes = [suspects[id] for id in _FEARS_FOR_PATHS if id in suspects.keys() - acquitted]
-    explained = paths._replace(
-        observed="; ".join([paths.observed, *(each.observed for each in causes)]),
-        fixes=(*(fix for each in causes for fix in _on_its_nodes(each)), *paths.fixes),
-    )
-    dropped = {each.id: Told(each.id, "skip", each.blame, (), "see cluster.paths", "", "", (), "") for each in fears}
-    others = (each for each in results if each not in fears)
-    return (*others, *dropped.values(), *(explained if each is paths else each for each in joint))
-
-
-def _on_its_nodes(told: Told) -> list[tuple[str, str]]:
-    return [(text, f"{place} on {compress(told.nodes)}" if place == "as root" else place) for text, place in told.fixes]
-
-
-def _grouped(own: Mapping[str, Sequence[Told]]) -> list[Told]:
-    """One result for each check and status, whichever nodes have it."""
-    groups: dict[tuple[str, str], dict[str, Told]] = {}
-    for name, results in own.items():
-        for result in results:
-            if result.status in ("fail", "warn", "unknown"):
-                groups.setdefault((result.id, result.status), {})[name] = result
-    return [_as_one(by_node) for by_node in groups.values()]
-
-
-def _as_one(by_node: Mapping[str, Told]) -> Told:
-    observations: dict[str, list[str]] = {}
-    for name, result in by_node.items():
-        observations.setdefault(result.observed, []).append(name)
-    told = listed((f"{compress(names)}: {text}" for text, names in observations.items()), 4, "; ")
-    first = next(iter(by_node.values()))
-    return first._replace(nodes=tuple(by_node), observed=told if len(observations) > 1 else first.observed)
+    return any(result.status in stopping for result in results) and not any(hello.warn_only for hello in hellos)
 
 
 def _picture(cluster: Cluster) -> Picture:
@@ -117,24 +158,33 @@ def _picture(cluster: Cluster) -> Picture:
         return Picture(len(cluster.members))
     cells: dict[tuple[int, int], str] = {}
     for source, target, _, outcome in cluster.attempts:
-        if cells.get((source, target), "ok") == "ok":
+        if outcome in MARKS and cells.get((source, target), "ok") == "ok":
             cells[source, target] = outcome
     count = len(cluster.members)
     places: Sequence[int] = range(count)
     coverage = f"{len(cells)} of {count * (count - 1)} ordered pairs tested"
+    if not cluster.is_proven and len(cells) < count * (count - 1):
+        coverage += "; the same PREFLIGHT_TOKEN on every node lets more be tested"
     if count > pairing.MOST_FOR_EVERY_PAIR:
         failing = sorted({place for edge, outcome in cells.items() if outcome != "ok" for place in edge})
         places = failing[: pairing.MOST_FOR_EVERY_PAIR]
-        coverage += f": {pairing.PEERS} peers for each node, and more around each failure"
-    rows = ("".join(MARKS.get(cells.get((row, column), ""), UNTESTED) for column in places) for row in places)
+        coverage += f": {pairing.PEERS} peers for each node, and more around each failure" * cluster.is_proven
+    rows = ("".join(MARKS.get(cells.get((row, column), ""), BLANK) for column in places) for row in places)
     return Picture(count, tuple(cluster.members[place].name for place in places), tuple(rows), coverage)
 
 
-def merged(own: Report, verdict: Verdict) -> Report:
+def merged(own: Report, verdict: Verdict, name: str) -> Report:
     """This node's report, with the whole job's results in place of its own where there are any."""
-    heard = [as_result(told) for told in verdict.results if told.status in WORST_FIRST]
+    own_fixes = {(result.id, result.status): result.fixes for result in own.results if result.fixes}
+    heard = [
+        result._replace(fixes=own_fixes.get((result.id, result.status), result.fixes))
+        if name in (node.partition("#")[0] for node in result.nodes)
+        else result
+        for result in map(as_result, verdict.results)
+        if result.status in WORST_FIRST
+    ]
     replaced = {result.id for result in heard}
-    kept = [result for result in own.results if result.id not in replaced and not result.is_problem]
+    kept = [result for result in own.results if result.id not in replaced]
     drift = tuple(Difference(aspect, dict(values), True) for aspect, values in verdict.drift.items())
     untested = tuple(
         result.summary for result in heard if result.id.startswith("cluster.") and result.status == "unknown"
@@ -142,11 +192,6 @@ def merged(own: Report, verdict: Verdict) -> Report:
     return own._replace(
         results=worst_first([*heard, *kept]),
         differences=(*own.differences, *drift),
-        notes=(*own.notes, *untested),
+        notes=(*own.notes, *dict.fromkeys(untested)),
         picture=verdict.picture,
     )
-
-
-def as_result(told: Told) -> Result:
-    fixes = tuple(Advice(text, told.remedy, place) for text, place in told.fixes)
-    return Result(*told[:7], fixes)

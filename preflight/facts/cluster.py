@@ -2,11 +2,15 @@
 
 from typing import NamedTuple, Optional
 
+# the outcome for an address that may not be dialled, or for a path with an end that was paused every time
+UNTESTED = "untested"
+
 
 class Rail(NamedTuple):
     """An address on which the job's other nodes will connect to this one."""
 
-    # nccl (the bootstrap), socket1, socket2, … (further TCP rails), gloo, or name (what c10d publishes)
+    # nccl (the bootstrap), socket1, socket2, … (further TCP rails), gloo, name (what c10d publishes),
+    # or meeting (the address by which it met, where no other may be dialled)
     role: str
     address: str
     interface: str = ""
@@ -37,7 +41,8 @@ class Attempt(NamedTuple):
     source: int
     target: int
     rail: Rail
-    # ok, filtered, refused, rejected, no route, unresolvable, slow name, intercepted or black hole
+    # ok, filtered, refused, rejected, no route, unresolvable, slow name, intercepted, black hole,
+    # loopback (for a name that leads there) or UNTESTED
     outcome: str
 
 
@@ -72,6 +77,10 @@ class Cluster(NamedTuple):
     trials: tuple[Trial, ...] = ()
     # why --deep ran no trial
     untried: str = ""
+    # False where the nodes had no proof of belonging to the job, which limits what they dial
+    is_proven: bool = True
+    # True where these are only the host and one guest of a larger meeting
+    is_excerpt: bool = False
 
 
 class Picture(NamedTuple):

@@ -30,11 +30,13 @@ def describe(snapshot: Snapshot, failing: bool = False) -> Member:
     hostname = machine.hostname if machine else "unnamed"
     backend = shape.backend if shape else "gloo"
     job, doubts = snapshot.job, known(resolver.get("doubts")) or {}
+    # c10d hands out ranks itself, and a node rank that is worked out from a task's is wrong for round-robin tasks.
+    is_rank_moot = job.rendezvous == "c10d" or (job.described_by == "variables" and job.launcher in ("mpi", "env"))
     return Member(
         name=environment.variables.get("SLURMD_NODENAME", hostname) if environment else hostname,
         hostname=hostname,
         boot_id=machine.boot_id if machine else "",
-        rank=job.node_rank if job.nnodes > 1 else None,
+        rank=job.node_rank if job.nnodes > 1 and not is_rank_moot else None,
         backend=backend,
         rails=tuple(_rails(resolver, backend)),
         aspects={aspect: str(value) for aspect, value in _aspects(resolver, backend) if value is not None},

@@ -1,7 +1,7 @@
 from itertools import permutations
 
 from preflight.facts import Failed
-from preflight.facts.cluster import Attempt, Cluster, Gap, Rail, Trial
+from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail, Trial
 from preflight.facts.software import NetPlugin
 from preflight.runner.member import describe
 from tests.checks.cases import case, table
@@ -23,6 +23,17 @@ def paths(blocked, outcome="filtered", count=4, role="nccl", address=None):
     pairs = permutations(range(count), 2)
     attempts = tuple(Attempt(a, b, rails[b], outcome if blocked(a + 1, b + 1) else "ok") for a, b in pairs)
     return Cluster(four().members[:count], attempts=attempts)
+
+
+def launching(cluster):
+    return cluster._replace(launching=True)
+
+
+def gloo_paths(blocked):
+    cluster = paths(blocked, role="gloo")
+    rails = {each.target: each.rail for each in cluster.attempts}
+    members = (each._replace(backend="gloo", rails=(rails[at],)) for at, each in enumerate(cluster.members))
+    return cluster._replace(members=tuple(members), launching=True)
 
 
 def trials(whole=None, transports=("IB",) * 4, **with_third):
@@ -159,5 +170,34 @@ CASES = [
     ),
     case("cluster.paths", "fail", "a sidecar", "Istio", cluster=paths(lambda a, b: True, "intercepted")),
     case("cluster.names", "warn", "a slow name server", cluster=paths(lambda a, b: b == 1, "slow name", role="name")),
+    case("cluster.paths", "fail", "Gloo calls downwards", cluster=gloo_paths(lambda a, b: b == 1)),
+    case("cluster.paths", "warn", "Gloo never calls upwards", cluster=gloo_paths(lambda a, b: b == 4)),
+    case("cluster.paths", "fail", "Gloo, both ways", cluster=gloo_paths(lambda a, b: {a, b} == {2, 4})),
+    case("cluster.paths", "fail", "NCCL's root", cluster=launching(paths(lambda a, b: (a, b) == (1, 3)))),
+    case("cluster.paths", "fail", "NCCL's ring", cluster=launching(paths(lambda a, b: b == 3))),
+    case("cluster.paths", "warn", "a pair off the ring", cluster=launching(paths(lambda a, b: (a, b) == (2, 4)))),
+    case("cluster.paths", "unknown", "not dialled", cluster=paths(lambda a, b: b == 3, UNTESTED)),
+    case(
+        "cluster.names",
+        "fail",
+        "back to itself",
+        cluster=launching(paths(lambda a, b: b == 1, "loopback", role="name")),
+    ),
+    case("cluster.names", "warn", "a port under run", cluster=launching(paths(lambda a, b: b == 1, role="name"))),
+    case("cluster.all_reduce", "warn", "a time-out under run", cluster=launching(trials(HUNG, **HUNG))),
+    case("cluster.all_reduce", "fail", "a wrong sum", cluster=launching(trials({"error": "Error: the sum is wrong"}))),
+    case("cluster.identity", "pass", "c10d ignores it", cluster=four(job={"node_rank": 0, "rendezvous": "c10d"})),
+    case(
+        "cluster.identity",
+        "pass",
+        "round-robin tasks",
+        cluster=four(job={"node_rank": 0, "launcher": "mpi", "described_by": "variables"}),
+    ),
+    case(
+        "cluster.drift",
+        "warn",
+        "c10d's node count",
+        cluster=four(True, job={"nnodes": 3})._replace(gap=Gap("missing", "")),
+    ),
 ]
 test_case = table(CASES)

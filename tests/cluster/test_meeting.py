@@ -1,75 +1,25 @@
 """Real meetings on loopback, and what may disturb them."""
 
 import contextlib
-import json
 import random
 import signal
 import socket
 import subprocess
-import time
+import sys
 
 import pytest
 
 from preflight.cluster import messages
 from preflight.cluster.channel import pack
-from preflight.facts.cluster import Member
-from tests.kit import PREFLIGHT, Report, clean_environment
+from tests.cluster.kit import KNOCK, LAUNCH, TOKEN, outcome
 from tests.standins import h100
-
-ONLY = "cluster,nccl.names,net.gloo_interface"
-
-
-class Meeting:
-    def __init__(self):
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
-        self.processes = []
-
-    def start(self, rank, *more, command="cluster", nodes=2, **env):
-        job = f"--nnodes {nodes} --node-rank {rank} --master-addr 127.0.0.1 --master-port {self.port} --backend gloo"
-        # Every address that a node offers is loopback, so no test leaves the machine.
-        env = {"GLOO_SOCKET_IFNAME": "lo", "PREFLIGHT_WAIT": "30", "SLURMD_NODENAME": f"n{rank}", **env}
-        words = [PREFLIGHT, command, *job.split(), "--only", ONLY, "--format=json", *map(str, more)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.processes.append(subprocess.Popen(words, env=clean_environment(**env), **pipes))
-        return self.processes[-1]
-
-    def connect(self):
-        """Waits until the host listens."""
-        while True:
-            with contextlib.suppress(ConnectionRefusedError):
-                return socket.create_connection(("127.0.0.1", self.port), 20)
-            time.sleep(0.02)
-
-    def seat(self, name):
-        """A member that says hello, and returns once the host has counted it."""
-        connection = self.connect()
-        hello = messages.Hello(Member(name, name, "", 9, "gloo", (), {}), (), 1, "", time.time(), 30)
-        connection.sendall(pack(messages.Knock(messages.PROTOCOL, "", {}, "", "")) + pack(hello))
-        return connection
-
-    def wait_for(self, connection, words):
-        assert any(words in line for line in connection.makefile())
-
-
-@pytest.fixture
-def meeting():
-    started = Meeting()
-    yield started
-    for process in started.processes:
-        process.kill()
-        process.communicate()
-
-
-def outcome(process):
-    output, errors = process.communicate(timeout=40)
-    assert "Traceback" not in errors and "internal error" not in errors, errors
-    text = output if output.startswith("{") else errors
-    return process.returncode, Report(json.JSONDecoder().raw_decode(text, text.index("{\n"))[0]), output
 
 
 def test_findings_are_grouped_and_all_exit_alike(meeting):
-    nodes = [meeting.start(rank, nodes=4, **({"GLOO_SOCKET_IFNAME": "none0"} if rank % 2 else {})) for rank in range(4)]
+    nodes = [
+        meeting.start(rank, nodes=4, **TOKEN, **({"GLOO_SOCKET_IFNAME": "none0"} if rank % 2 else {}))
+        for rank in range(4)
+    ]
     for status, report, _ in map(outcome, nodes):
         assert (status, report.having("fail")) == (1, ["net.gloo_interface"])
         assert report.result("net.gloo_interface")["nodes"] == ["n1", "n3"]
@@ -78,7 +28,8 @@ def test_findings_are_grouped_and_all_exit_alike(meeting):
 @pytest.mark.parametrize(("second", "output"), [({}, "started\n"), ({"GLOO_SOCKET_IFNAME": "none0"}, "")])
 def test_all_launch_or_none(meeting, second, output):
     nodes = [
-        meeting.start(rank, "--", "echo", "started", command="run", **env) for rank, env in enumerate(({}, second))
+        meeting.start(rank, "--", "echo", "started", command="run", **TOKEN, **env)
+        for rank, env in enumerate(({}, second))
     ]
     assert [outcome(node)[2] for node in nodes] == [output] * 2
 
@@ -91,7 +42,6 @@ def test_the_limit_on_open_files_is_put_back(meeting):
 
 def test_strangers_neither_stop_a_meeting_nor_count_in_it(meeting):
     host = meeting.start(0, "--", "torchrun", "--rdzv-id=ours", "t.py")
-    knock = pack(messages.Knock(messages.PROTOCOL, "", {}, "", ""))
     chance = random.Random(5)
     noise = [
         b"GET / HTTP/1.1\r\n\r\n",
@@ -99,9 +49,10 @@ def test_strangers_neither_stop_a_meeting_nor_count_in_it(meeting):
         b'{"Knock":' + b"[" * 50_000 + b"\n",
         b'{"Hello":{}}\n',
         b"\0" * 9,
+        bytes.fromhex("00cef7853c"),
     ]
-    noise += [knock + b'{"Hello":{"member":1}}\n', *(b"{" + chance.randbytes(40) + b"\n" for _ in range(30))]
-    noise += [knock.replace(chance.choice([b'"', b":", b"1", b"{"]), b"[", 1) for _ in range(10)]
+    noise += [KNOCK + b'{"Hello":{"member":1}}\n', *(b"{" + chance.randbytes(40) + b"\n" for _ in range(30))]
+    noise += [KNOCK.replace(chance.choice([b'"', b":", b"1", b"{"]), b"[", 1) for _ in range(10)]
     with meeting.connect():
         for each in (b"", *noise):
             with meeting.connect() as connection, contextlib.suppress(ConnectionError):
@@ -126,7 +77,7 @@ def test_a_host_that_does_not_know_the_token_is_told_nothing(meeting):
         heard = b""
         while not heard:
             with impostor.accept()[0] as connection, contextlib.suppress(ConnectionError):
-                connection.sendall(pack(messages.Greeting(1, "", "", "x")) + pack(messages.Welcome("")))
+                connection.sendall(pack(messages.Challenge("")) + pack(messages.Welcome("")))
                 heard = connection.makefile("rb").read()
     assert b"Knock" in heard and b"Hello" not in heard and b"secret" not in heard
     assert outcome(guest)[0] == 1
@@ -135,18 +86,28 @@ def test_a_host_that_does_not_know_the_token_is_told_nothing(meeting):
 def test_another_protocol_is_told_why(meeting):
     meeting.start(0)
     with meeting.connect() as connection:
-        connection.sendall(pack(messages.Knock(99, "9.0", {}, "", "")))
-        meeting.wait_for(connection, "cannot meet 9.0")
+        connection.sendall(pack(messages.Knock(99, "")))
+        meeting.wait_for(connection, "cannot meet")
 
 
 @pytest.mark.parametrize(("killed", "left"), [(0, 1), (1, 0)])
 def test_a_killed_node_ends_the_others_with_its_name(meeting, killed, left):
-    nodes = [meeting.start(rank, nodes=4) for rank in range(2)]
-    with meeting.seat("watcher") as watcher:
-        meeting.wait_for(watcher, "3 of 4")
-        nodes[killed].kill()
-        status, report, _ = outcome(nodes[left])
-    assert (status, report.result("cluster.meeting")["nodes"]) == (1, [f"n{killed}"])
+    nodes = [meeting.start(rank, nodes=4, **TOKEN) for rank in range(2)]
+    assert any("2 of 4" in line for line in iter(lambda: nodes[1].stderr.readline(), ""))
+    nodes[killed].kill()
+    status, report, _ = outcome(nodes[left])
+    assert (status, report.result("cluster.meeting")["nodes"]) == (1, ["n1" if killed else "127.0.0.1"])
+
+
+def test_a_node_that_is_lost_in_a_slurm_step_is_no_proof(meeting):
+    step = {"SLURM_JOB_ID": str(meeting.port), "SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "localhost,n[1-2]", **TOKEN}
+    host, guest = (
+        meeting.start(rank, *LAUNCH, command="run", nodes=3, SLURM_NODEID=str(rank), **step) for rank in range(2)
+    )
+    assert any("2 of 3" in line for line in iter(lambda: guest.stderr.readline(), ""))
+    guest.kill()
+    status, report, output = outcome(host)
+    assert (status, output, report.having("warn")) == (0, "started\n", ["cluster.meeting"])
 
 
 def test_when_time_is_up_cluster_fails_and_run_launches(meeting):
@@ -157,18 +118,40 @@ def test_when_time_is_up_cluster_fails_and_run_launches(meeting):
     assert "refused" in report.result("cluster.meeting")["observed"]
 
 
-def test_a_torch_client_means_that_the_job_is_under_way(meeting):
-    host = meeting.start(0, "--", "echo", "started", command="run")
+STORE = """import socket, sys
+store = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+for _ in range(3):
+    client = store.accept()[0]
+    client.sendall(b"got " + client.recv(99))"""
+
+
+def test_torchs_clients_are_handed_to_the_job(meeting):
+    """One opens as torch does since 2.2, one as it did before, and one has said nothing yet."""
+    openings = [bytes.fromhex("00cef7853c"), b"\3" + (5).to_bytes(8, "little") + b"init/", b""]
+    host = meeting.start(0, "--wait=4", "--", sys.executable, "-c", STORE, meeting.port, command="run")
+    clients = [meeting.connect() for _ in openings]
+    for client, opening in zip(clients, openings):
+        client.sendall(opening)
+    assert any("torch client" in line for line in iter(lambda: host.stderr.readline(), ""))
+    clients[2].sendall(b"late")
+    assert [each.makefile("rb").read() for each in clients] == [b"got " + (each or b"late") for each in openings]
+    assert host.wait(20) == 0
+
+
+def test_the_relay_ends_with_a_job_that_never_listens(meeting):
+    host = meeting.start(0, "--wait=3", *LAUNCH, command="run")
     with meeting.connect() as client:
-        client.sendall(bytes.fromhex("00cef7853c0d01020304"))
+        client.sendall(bytes.fromhex("00cef7853c"))
         status, report, output = outcome(host)
+        assert client.recv(1) == b""
     assert (status, output, report.having("fail", "warn")) == (0, "started\n", [])
 
 
 def test_sigterm_ends_the_wait(meeting):
     host = meeting.start(0, "--", "echo", "started", command="run")
     with meeting.connect() as connection:
-        meeting.wait_for(connection, "Greeting")
+        connection.sendall(KNOCK)
+        meeting.wait_for(connection, "Challenge")
         host.terminate()
         assert (host.communicate(timeout=10)[0], host.returncode) == ("", -signal.SIGTERM)
 
@@ -178,7 +161,7 @@ def test_one_task_of_each_node_meets_for_its_siblings(meeting, interface, output
     def task(node, place):
         env = {"SLURM_JOB_ID": str(meeting.port), "SLURM_STEP_ID": "0", "SLURM_NNODES": "2", "SLURM_NODEID": str(node)}
         env |= {"SLURM_LOCALID": str(place), "SLURM_STEP_TASKS_PER_NODE": "3,2"}
-        env |= {"GLOO_SOCKET_IFNAME": interface if node else "lo"}
+        env |= {"GLOO_SOCKET_IFNAME": interface if node else "lo", **TOKEN}
         return meeting.start(node, "--", "echo", "started", command="run", **env)
 
     tasks = [task(*each) for each in ((0, 2), (0, 1), (1, 1), (0, 0), (1, 0))]
@@ -191,7 +174,9 @@ def test_a_task_that_is_bound_to_its_own_gpu_speaks_for_it(meeting, with_gpus):
     def task(node, place):
         env = {"SLURM_JOB_ID": str(meeting.port), "SLURM_STEP_ID": "0", "SLURM_NNODES": "2", "SLURM_NODEID": str(node)}
         env |= {"SLURM_LOCALID": str(place), "SLURM_STEP_TASKS_PER_NODE": "1,2", "CUDA_VISIBLE_DEVICES": str(place)}
-        return meeting.start(node, "--gpus=1", "--only=gpu.ecc", "--", "echo", "started", command="run", **env, **gpus)
+        return meeting.start(
+            node, "--gpus=1", "--only=gpu.ecc", "--", "echo", "started", command="run", **env, **gpus, **TOKEN
+        )
 
     host, *others = (task(*each) for each in ((0, 0), (1, 0), (1, 1)))
     status, report, output = outcome(host)

@@ -5,7 +5,7 @@ import pytest
 
 from preflight.cluster import pairing
 from preflight.cluster.all_reduce import read_outcome
-from preflight.cluster.venue import Venue, find_venue
+from preflight.cluster.place import MeetingPlace, find_place
 from preflight.facts.cluster import Picture
 from preflight.job import JobFlags, apply_flags, hostlist, read_job
 from preflight.predict.blame import apportion
@@ -20,9 +20,9 @@ MPI |= {"OMPI_COMM_WORLD_RANK": "5", "MASTER_ADDR": "n0", "MASTER_PORT": "5"}
 TWO = "--nnodes 2 --master-addr n0"
 
 
-def venue(line, variables=None, launching=True, **flags):
+def place(line, variables=None, launching=True, **flags):
     job, variables = read_job(shlex.split(line), variables or {}, lambda _: False)
-    return find_venue(apply_flags(job, JobFlags(**flags)), variables, launching)
+    return find_place(apply_flags(job, JobFlags(**flags)), variables, launching)
 
 
 @pytest.mark.parametrize(
@@ -41,19 +41,19 @@ def venue(line, variables=None, launching=True, **flags):
     ],
 )
 def test_run_does_not_wait_for_nodes_that_may_not_run_it(line, variables, reason):
-    assert reason in venue(line, variables)
+    assert reason in place(line, variables)
 
 
 def test_where_run_meets():
-    assert venue(f"torchrun {TWO} t.py") == Venue("n0", 29500, 2, True, {})
-    assert venue("torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint n0 t.py").hosts is None
-    assert venue("./start", nnodes=(2, 2), master_addr="n0").endpoint == "n0:29500"
-    assert venue("./a.out", MPI).siblings[:2] == (1, 4)
+    assert place(f"torchrun {TWO} t.py") == MeetingPlace("n0", 29500, 2, True, {})
+    assert place("torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint n0 t.py").hosts is None
+    assert place("./start", nnodes=(2, 2), master_addr="n0").endpoint == "n0:29500"
+    assert place("./a.out", MPI).siblings[:2] == (1, 4)
 
 
 def test_a_slurm_step_needs_no_endpoint():
-    first, next_step = venue("python t.py", STEP), venue("python t.py", STEP | {"SLURM_STEP_ID": "1"})
-    assert (first.host, first.hosts, first.names, first.in_step) == ("g09", True, ("g09", "g10", "a1"), True)
+    first, next_step = place("python t.py", STEP), place("python t.py", STEP | {"SLURM_STEP_ID": "1"})
+    assert (first.host, first.hosts, first.names, first.slurm_job) == ("g09", True, ("g09", "g10", "a1"), "7")
     assert first.port != next_step.port
 
 

@@ -9,7 +9,7 @@ from tests.lab import test_cluster_faults as faults
 
 SCRIPT = "$LAB/programs/all_reduce.py"
 WAIT = 5
-TIMED = 'timed() { local start=$EPOCHREALTIME; "${@:2}"; echo $1 $start $EPOCHREALTIME; }'
+TIMED = faults.TOKEN + '; timed() { local start=$EPOCHREALTIME; "${@:2}"; echo $1 $start $EPOCHREALTIME; }'
 
 
 def seconds(output, label):
@@ -73,7 +73,7 @@ def test_the_hosts_cost_grows_no_faster_than_the_nodes(lab):
         measure = "import os, sys; _, s, u = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0); "
         measure += 'print("cost", s, u.ru_utime + u.ru_stime, u.ru_maxrss)'
         output = lab.run(
-            f"""without_dns; ip addr add 10.77.0.1/24 dev lo
+            f"""{faults.TOKEN}; without_dns; ip addr add 10.77.0.1/24 dev lo
             (ulimit -Sn 1024; python -c '{measure}' {host}) &
             until ss -ltn | grep -q :29500; do sleep 0.05; done
             python $LAB/programs/simulated_peers.py 29500 {nodes - 1}; wait"""

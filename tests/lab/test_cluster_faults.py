@@ -9,12 +9,15 @@ CLUSTER = "preflight cluster --format json --wait {}"
 MASTER_PORT = "'tcp dport 29500 accept'"
 LOOPBACK_NAME = "sed -i 's/10.77.0.1 n1/127.0.1.1 n1/' /run/lab/hosts.n1"
 FORGET = "sed -i '/ {}$/d' /run/lab/hosts.{}"
+TOKEN = "export PREFLIGHT_TOKEN=shared"
+STEP = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_NNODES=2 SLURM_NODEID=%r SLURM_STEP_NODELIST=n1,n2"
 JUMBO = "for n in n1 n2; do ip -n $n link set eth0 mtu 9000; done"
 
 
-def meet(lab, nodes, fault, rendezvous, wait=20, more=""):
+def meet(lab, nodes, fault, rendezvous, wait=20, more="", token="shared"):
     launch = f"torchrun {rendezvous.format(nodes)} t.py"
-    lab.run(f"make_nodes {nodes}\n{fault}\non_each {nodes} n {CLUSTER.format(wait)} {more} -- {launch}")
+    line = f"env PREFLIGHT_TOKEN={token} {CLUSTER.format(wait)} {more} -- {launch}"
+    lab.run(f"make_nodes {nodes}\n{fault}\non_each {nodes} n {line}")
     return [lab.report(f"n{number}") for number in range(1, nodes + 1)]
 
 
@@ -81,7 +84,7 @@ def test_a_fault_that_keeps_the_nodes_apart(lab, fault, rendezvous, at_fault, sa
 
 @pytest.mark.parametrize(("on_master", "on_peer"), [(2, 3), (3, 2)])
 def test_nodes_that_disagree_on_their_number(lab, on_master, on_peer):
-    line = f"{CLUSTER.format(4)} -- torchrun {C10D} t.py"
+    line = f"env PREFLIGHT_TOKEN=shared {CLUSTER.format(4)} -- torchrun {C10D} t.py"
     lab.run(f"make_nodes 2; record n1 on n1 {line.format(on_master)} & record n2 on n2 {line.format(on_peer)}; wait")
     for name in ("n1", "n2"):
         result = lab.report(name).result("cluster.drift")
@@ -121,21 +124,20 @@ def test_a_proxys_accept_does_not_count(lab):
 
 
 def test_the_text_draws_the_paths_and_ends_with_the_nodes_to_exclude(lab):
-    lab.run(f"make_nodes 4; firewall n2; firewall n4; on_each 4 n preflight cluster {STATIC.format(4)}")
+    lab.run(f"{TOKEN}; make_nodes 4; firewall n2; firewall n4; on_each 4 n preflight cluster {STATIC.format(4)}")
     assert " 3 n3      .  F     F\n" in lab.output("n3")
     assert (lab.out / "n3.out").read_text().endswith("sbatch --exclude='n[2,4]'\n")
 
 
 def test_deep_runs_a_real_all_reduce(lab):
     deep = "--deep --python $CACHE/torch/bin/python"
-    result = meet(lab, 2, "", STATIC, more=deep)[1].result("cluster.all_reduce")
+    result = meet(lab, 2, "", STATIC, more=deep, token="")[1].result("cluster.all_reduce")
     assert (result["status"], "verified over gloo" in result["summary"]) == ("pass", True)
 
 
-@pytest.mark.parametrize(("rule", "status"), [("'tcp dport 32768-60999 accept'", 0), ("", 1)])
-def test_in_a_step_a_port_that_only_preflight_needs_is_no_proof(lab, rule, status):
-    step = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_NNODES=2 SLURM_NODEID=%r SLURM_STEP_NODELIST=n1,n2"
-    lab.run(f"make_nodes 2; firewall n1 {rule}; on_each 2 n env {step} preflight run --wait 2 -- true")
+@pytest.mark.parametrize(("master", "status"), [("", 0), ("MASTER_ADDR=n1 MASTER_PORT=29500", 1)])
+def test_in_a_step_only_the_jobs_own_port_is_proof(lab, master, status):
+    lab.run(f"make_nodes 2; firewall n1; on_each 2 n env {STEP} {master} preflight run --wait 2 -- true")
     assert (lab.status("n2"), "is filtered" in lab.output("n2")) == (status, True)
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.lab.test_cluster_faults import C10D, STATIC
+from tests.lab.test_cluster_faults import C10D, MASTER_PORT, STATIC, TOKEN
 
 SCRIPT = "$LAB/programs/all_reduce.py"
 # `make bench` asks for 20.
@@ -12,8 +12,11 @@ ROUNDS = int(os.environ.get("LAB_ROUNDS", "2"))
 RENDEZVOUS = pytest.mark.parametrize("rendezvous", [STATIC, C10D], ids=["static", "c10d"])
 
 
-def launch(rendezvous, rank):
-    return f"torchrun {rendezvous.format(2).replace('%r', str(rank))} {SCRIPT}"
+OLD_TORCHRUN = "$CACHE/torch-old/bin/torchrun"
+
+
+def launch(rendezvous, rank, torchrun="torchrun"):
+    return f"{torchrun} {rendezvous.format(2).replace('%r', str(rank))} {SCRIPT}"
 
 
 def assert_both_summed(lab, *names):
@@ -41,6 +44,38 @@ def test_one_node_restarts_into_the_job_or_has_the_check_disabled(lab, rendezvou
     assert says in lab.output("checked")
 
 
+@RENDEZVOUS
+def test_a_worker_of_torch_2_4_connects_while_the_host_holds_the_port(lab, rendezvous):
+    """That version does not connect a second time."""
+    output = lab.run(
+        f"""make_nodes 2
+        record host on n1 preflight run -- {launch(rendezvous, 0, OLD_TORCHRUN)} &
+        until on n1 ss -ltn | grep -q :29500; do sleep 0.1; done
+        record worker on n2 {launch(rendezvous, 1, OLD_TORCHRUN)}; wait
+        for _ in $(seq 50); do grep -qs preflight /proc/[0-9]*/comm || exit 0; sleep 0.1; done; echo left behind"""
+    )
+    assert_both_summed(lab, "host", "worker")
+    assert ("torch client" in lab.output("host"), output) == (True, "")
+
+
+@RENDEZVOUS
+def test_a_checked_worker_finds_the_store_of_torch_2_4(lab, rendezvous):
+    lab.run(
+        f"""make_nodes 2
+        record host on n1 {launch(rendezvous, 0, OLD_TORCHRUN)} &
+        until on n1 ss -ltn | grep -q :29500; do sleep 0.1; done
+        record worker on n2 preflight run -- {launch(rendezvous, 1, OLD_TORCHRUN)}; wait"""
+    )
+    assert_both_summed(lab, "host", "worker")
+    assert "as torch's store does" in lab.output("worker")
+
+
+def test_gloo_runs_although_nobody_reaches_the_last_node(lab):
+    lab.run(f"{TOKEN}; make_nodes 2; firewall n2; on_each 2 n preflight run -- {launch(STATIC, '%r')}")
+    assert_both_summed(lab, "n1", "n2")
+    assert "WARN  cluster.paths  n2:" in lab.output("n1")
+
+
 @pytest.mark.parametrize(("rendezvous", "late"), [(C10D, 0), (STATIC, 1)])
 def test_one_node_arrives_after_the_wait(lab, rendezvous, late):
     lab.run(
@@ -54,7 +89,7 @@ def test_one_node_arrives_after_the_wait(lab, rendezvous, late):
 
 
 def test_a_blocked_path_stops_every_node_before_torchrun_hangs(lab):
-    lab.run(f"make_nodes 2; firewall n1 'tcp dport 29500 accept'; on_each 2 n preflight run -- {launch(STATIC, '%r')}")
+    lab.run(f"{TOKEN}; make_nodes 2; firewall n1 {MASTER_PORT}; on_each 2 n preflight run -- {launch(STATIC, '%r')}")
     assert [(lab.status(name), "FAIL  cluster.paths  n1:" in lab.output(name)) for name in ("n1", "n2")] == [
         (1, True)
     ] * 2

@@ -1,6 +1,7 @@
 """Joins a meeting on loopback as many peers: PORT COUNT. They answer at once that every path is open."""
 
 import asyncio
+import os
 import resource
 import sys
 import time
@@ -8,13 +9,17 @@ import time
 from preflight.cluster import messages
 from preflight.cluster.channel import HOST_BYTES, Channel
 from preflight.cluster.paths import Listener
+from preflight.cluster.place import MeetingPlace
+from preflight.cluster.trust import Exchange, Trust
 from preflight.facts.cluster import Member, Rail
 
 
 async def peer(port, rank):
     channel = Channel(*await asyncio.open_connection("127.0.0.1", port, limit=HOST_BYTES))
-    await channel.receive(messages.Greeting, seconds=60)
-    channel.send(messages.Knock(messages.PROTOCOL, "", {}, "", ""))
+    channel.send(messages.Knock(messages.PROTOCOL, ""))
+    challenge = await channel.receive(messages.Challenge, seconds=60)
+    proof = await trust.prove("guest", Exchange("", challenge.nonce, channel.end("peername")))
+    channel.send(messages.Claim(f"peer{rank}", {}, proof))
     await channel.receive(messages.Welcome, seconds=60)
     # The host really dials a few of these, so they lie on its own loopback interface.
     rails = (Rail("gloo", "10.77.0.1", "lo", 24),)
@@ -36,6 +41,7 @@ async def main(port, count):
 
 
 listener = Listener()
+trust = Trust(MeetingPlace("", 0, 0, False, {}), os.environ["PREFLIGHT_TOKEN"])
 _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 asyncio.run(main(*map(int, sys.argv[1:])))

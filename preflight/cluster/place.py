@@ -25,12 +25,12 @@ _MPI_VARIABLES = (
 class Siblings(NamedTuple):
     """The tasks that the scheduler starts on this node. The first meets; the others wait for it."""
 
-    place: int
+    local_rank: int
     number: int
     name: str
 
 
-class Venue(NamedTuple):
+class MeetingPlace(NamedTuple):
     host: str
     port: int
     nodes: int
@@ -40,18 +40,23 @@ class Venue(NamedTuple):
     key: dict[str, str]
     # by rank, where Slurm gives them
     names: tuple[str, ...] = ()
-    # Every node of a Slurm step is up and is not restarted, so silence there is proof.
-    in_step: bool = False
+    # the Slurm job that holds all of the nodes
+    slurm_job: str = ""
     siblings: Siblings | None = None
     is_the_jobs_port: bool = True
+
+    @property
+    def in_step(self) -> bool:
+        """Every node of a Slurm step is up, and they start together."""
+        return bool(self.names)
 
     @property
     def endpoint(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def find_venue(job: Job, variables: Mapping[str, str], launching: bool) -> Venue | str:
-    """The venue, or why there is no meeting. `cluster` is itself the proof that every node runs it."""
+def find_place(job: Job, variables: Mapping[str, str], launching: bool) -> MeetingPlace | str:
+    """The place, or why there is no meeting. `cluster` is itself the proof that every node runs it."""
     step = slurm_step(variables)
     if obstacle := _obstacle(job, launching, in_step=step is not None):
         return obstacle
@@ -68,14 +73,15 @@ def find_venue(job: Job, variables: Mapping[str, str], launching: bool) -> Venue
     hosts = job.is_host if job.rendezvous == "c10d" else None if job.node_rank is None else job.node_rank == 0
     if len(names) != job.nnodes:
         names = ()
+    slurm_job = job_id if names or (job.allocated_slots or 0) >= job.nnodes else ""
     # A step's nodes cannot meet on loopback, and would each wait alone.
     if job.master_addr and job.master_port and not (names and names_loopback(job)):
-        return Venue(job.master_addr, job.master_port, job.nnodes, hosts, key, names, bool(names), siblings)
+        return MeetingPlace(job.master_addr, job.master_port, job.nnodes, hosts, key, names, slurm_job, siblings)
     if not names:
         return "no master address and port are known"
     port = _STEP_PORTS[zlib.crc32(f"{job_id}.{step}".encode(errors="replace")) % len(_STEP_PORTS)]
     is_first = variables.get("SLURM_NODEID") == "0"
-    return Venue(names[0], port, job.nnodes, is_first, key, names, True, siblings, is_the_jobs_port=False)
+    return MeetingPlace(names[0], port, job.nnodes, is_first, key, names, slurm_job, siblings, is_the_jobs_port=False)
 
 
 def _obstacle(job: Job, launching: bool, in_step: bool) -> str | None:
@@ -98,12 +104,12 @@ def _obstacle(job: Job, launching: bool, in_step: bool) -> str | None:
 
 
 def _siblings(job: Job, variables: Mapping[str, str], step: int | None) -> Siblings | None:
-    for place_name, count_name, job_name in _MPI_VARIABLES:
-        place, count = number(variables.get(place_name)), positive(variables.get(count_name))
-        if place is not None and count:
-            return Siblings(place, count, f"{variables.get(job_name, '')} {job.master}") if count > 1 else None
-    place, node = number(variables.get("SLURM_LOCALID")), number(variables.get("SLURM_NODEID"))
+    for rank_name, count_name, job_name in _MPI_VARIABLES:
+        local_rank, count = number(variables.get(rank_name)), positive(variables.get(count_name))
+        if local_rank is not None and count:
+            return Siblings(local_rank, count, f"{variables.get(job_name, '')} {job.master}") if count > 1 else None
+    local_rank, node = number(variables.get("SLURM_LOCALID")), number(variables.get("SLURM_NODEID"))
     count = step_tasks(variables)
-    if step is None or place is None or count < 2:
+    if step is None or local_rank is None or count < 2:
         return None
-    return Siblings(place, count, f"{variables.get('SLURM_JOB_ID')}.{step}.{node}")
+    return Siblings(local_rank, count, f"{variables.get('SLURM_JOB_ID')}.{step}.{node}")

@@ -1,0 +1,113 @@
+"""Results on their way between nodes.
+
+People paste fixes into a root shell, so a fix travels as a kind and values of a fixed form, and the node that prints
+it words it. One that does not fit stays behind, in the report of the node that found it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from preflight import fixes
+from preflight.cluster.messages import SharedFix, SharedResult
+from preflight.fixes import Advice, Fix
+from preflight.runner.results import Result
+from preflight.stock_advice import SENTENCES, stock_advice
+
+_LONGEST_TEXT, _LONGEST_VALUE, _MOST_FIXES, _MOST_PARTS = 2000, 255, 8, 32
+_REMEDIES = ("setting", "reset", "reboot", "replacement")
+_NUMBER, _LIMIT = "[0-9]{1,20}", "[0-9]{1,20}|None"
+# Neither a path nor any variable outside the libraries', so that no fix makes a job load a peer's code.
+_VARIABLE = "(NCCL|GLOO|UCX|FI|CUDA|NVIDIA|TORCH|OMP|MASTER)_[A-Za-z0-9_]+"
+_VALUE = "[A-Za-z0-9_.,:=^-]*"
+_WORD = "[A-Za-z0-9_][A-Za-z0-9_.:/-]*"
+_NODES = r"[A-Za-z0-9_][A-Za-z0-9_.,#\[\]-]*"
+_ASPECTS = "[A-Za-z0-9_.]+(, [A-Za-z0-9_.]+)*( and [0-9]+ more)?"
+_SLOTS = {"same": _ASPECTS, "ask": _NODES}
+_PLACE = f"(as root( on {_NODES})?)?"
+
+
+def _limit(text: str) -> int | None:
+    return None if text == "None" else int(text)
+
+
+# for each kind, how it is made and the form of each value
+_KINDS: dict[str, tuple[Callable[..., Fix], tuple[str, ...]]] = {
+    "RaiseShm": (lambda size: fixes.RaiseShm(int(size)), (_NUMBER,)),
+    "PassDevice": (
+        lambda path, efa: fixes.PassDevice(path, int(efa)),
+        ("/dev/(infiniband|nvidia|gdrdrv)[a-z0-9/_-]*", _NUMBER),
+    ),
+    "AllowHugePages": (lambda *numbers: fixes.AllowHugePages(*map(int, numbers)), ("[1-9][0-9]{0,19}", _NUMBER, "1|2")),
+    "PassGpus": (lambda number: fixes.PassGpus(_limit(number)), (_LIMIT,)),
+    "HostNetwork": (fixes.HostNetwork, ()),
+    "AddCapability": (fixes.AddCapability, ("IPC_LOCK|SYS_NICE",)),
+    "SetVariable": (
+        lambda name, value, early: fixes.SetVariable(name, value, early == "True"),
+        (_VARIABLE, _VALUE, "True|False"),
+    ),
+    "UnsetVariable": (fixes.UnsetVariable, (_VARIABLE,)),
+    "RaiseLimit": (
+        lambda resource, value, hard: fixes.RaiseLimit(resource, _limit(value), _limit(hard)),
+        ("memlock|nofile|stack|nproc", _LIMIT, _LIMIT),
+    ),
+    "RaiseQuota": (lambda resource, value: fixes.RaiseQuota(resource, int(value)), ("memory|pids|cpus", _NUMBER)),
+    "LaunchFlag": (
+        fixes.LaunchFlag,
+        ("--(local.addr|nproc.per.node|nnodes|node.rank|master.port|rdzv.conf)", _VALUE, "torchrun"),
+    ),
+}
+
+
+def share(results: Iterable[Result]) -> tuple[SharedResult, ...]:
+    return tuple(
+        SharedResult(
+            *result[:4],
+            result.summary[:_LONGEST_TEXT],
+            result.observed[:_LONGEST_TEXT],
+            result.expected[:_LONGEST_TEXT],
+            tuple(filter(_as_fix, map(_shared_fix, result.fixes[:_MOST_FIXES]))),
+            result.remedy or "",
+        )
+        for result in results
+    )
+
+
+def as_result(shared: SharedResult) -> Result:
+    mends = [fix for each in shared.fixes[:_MOST_FIXES] for fix in _as_fix(each)]
+    if shared.remedy in _REMEDIES and not mends:
+        node = shared.nodes[0] if shared.nodes and re.fullmatch(_NODES, shared.nodes[0]) else "that node"
+        mends = [stock_advice("ask", node)]
+    if mends and isinstance(mends[0], Advice) and shared.remedy in _REMEDIES:
+        mends[0] = mends[0]._replace(remedy=shared.remedy)
+    return Result(*shared[:7], tuple(mends))
+
+
+def _shared_fix(fix: Fix) -> SharedFix:
+    if isinstance(fix, fixes.Together):
+        return SharedFix("Together", (), tuple(_shared_fix(part)[:2] for part in fix.parts))
+    if not isinstance(fix, Advice):
+        return SharedFix(type(fix).__name__, tuple(map(str, fix)))
+    for name, sentence in SENTENCES.items():
+        slot = "(.+)" if name in _SLOTS else r"(\S+)"
+        if found := re.fullmatch(slot.join(map(re.escape, sentence.split("{}"))), fix.text):
+            return SharedFix(name, (fix.place, *found.groups()))
+    return SharedFix("", ())
+
+
+def _as_fix(shared: SharedFix) -> list[Fix]:
+    """The fix, or nothing where it is not of a known kind and form."""
+    kind, values = shared.kind, shared.values
+    if kind == "Together":
+        parts = [fix for part in shared.parts[:_MOST_PARTS] for fix in _as_fix(SharedFix(*part))]
+        return [fixes.Together(tuple(parts))] if 0 < len(parts) == len(shared.parts) else []
+    if kind in SENTENCES and _fit(values, (_PLACE, *[_SLOTS.get(kind, _WORD)] * SENTENCES[kind].count("{}"))):
+        return [stock_advice(kind, *values[1:])._replace(place=values[0])]
+    return [_KINDS[kind][0](*values)] if kind in _KINDS and _fit(values, _KINDS[kind][1]) else []
+
+
+def _fit(values: Sequence[str], forms: Sequence[str]) -> bool:
+    return len(values) == len(forms) and all(
+        len(value) <= _LONGEST_VALUE and re.fullmatch(form, value) for value, form in zip(values, forms)
+    )
