@@ -79,7 +79,8 @@ def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Re
     with _more_files(place.nodes):
         result, has_hosted, torch_clients = _run(_take_part(place, _owns(place, snapshot), participant, jury, settings))
         if isinstance(result, Gap):
-            report = _without_meeting(report, result, lambda: judge(snapshot), settings.launching)
+            if result.kind == "unreached":
+                report = _without_net_master(report, judge(snapshot))
             # A launcher may go to another master than the one that was guessed.
             gap = result._replace(proof=result.proof and "master" not in snapshot.job.guessed)
             alone = Cluster((member,), settings.launching, gap)
@@ -100,15 +101,11 @@ def _findings(report: Report) -> tuple[SharedResult, ...]:
     return share(result for result in report.results if result.status in ("fail", "warn", "unknown"))
 
 
-def _without_meeting(report: Report, gap: Gap, judge_first_look: Callable[[], Report], launching: bool) -> Report:
-    if gap.kind == "unreached":
-        # The meeting has watched the master for longer than net.master did, so it alone reports on it.
-        first_look = {each.id: each for each in judge_first_look().results}
-        kept = (first_look[each.id] if each.id == "launch.master" else each for each in report.results)
-        return report._replace(results=tuple(each for each in kept if each.id != "net.master"))
-    if gap.kind == "under way" and launching:
-        return report._replace(notes=(*report.notes, f"{gap.detail}; only this node was checked"))
-    return report
+def _without_net_master(report: Report, first_look: Report) -> Report:
+    """The meeting has watched the master for longer than net.master did, so it alone reports on it."""
+    earlier = {each.id: each for each in first_look.results}
+    kept = (earlier[each.id] if each.id == "launch.master" else each for each in report.results)
+    return report._replace(results=tuple(each for each in kept if each.id != "net.master"))
 
 
 def _as_reached(snapshot: Snapshot) -> Snapshot:

@@ -189,9 +189,15 @@ def merged(own: Report, verdict: Verdict, name: str) -> Report:
     untested = tuple(
         result.summary for result in heard if result.id.startswith("cluster.") and result.status == "unknown"
     )
+    checked = "this node was" if verdict.picture.nodes == 1 else "the nodes that met were"
+    cut_short = (f"{each.summary}; only {checked} checked" for each in heard if _is_under_way(each))
     return own._replace(
         results=worst_first([*heard, *kept]),
         differences=(*own.differences, *drift),
-        notes=(*own.notes, *dict.fromkeys(untested)),
+        notes=(*own.notes, *cut_short, *dict.fromkeys(untested)),
         picture=verdict.picture,
     )
+
+
+def _is_under_way(result: Result) -> bool:
+    return result.id == "cluster.meeting" and result.status == "skip" and "torch" in result.summary

@@ -15,7 +15,9 @@ def test_a_pause_at_any_step_changes_nothing(lab):
         for node in (HOST, GUEST):
             program = f"python $LAB/programs/pause_at.py {step} 20" if node == paused else "preflight"
             job = f"{STATIC.format(2).replace('%r', str(node - 1))} --master-port {29500 + number}"
-            script.append(f"record {number}-{node} on n{node} {program} run --timeout 60 --format json {job} -- echo started &")
+            script.append(
+                f"record {number}-{node} on n{node} {program} run --timeout 60 --format json {job} -- echo started &"
+            )
         script.append(f"until [ -s {number}-{paused}.out ]; do sleep 0.1; done")
     lab.run("\n".join([*script, "wait"]), seconds=200)
     for number, (paused, step) in enumerate(PAUSES):
