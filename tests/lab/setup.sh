@@ -77,6 +77,8 @@ unpack_engines() {
 }
 
 once torch install_torch
+# the last version whose workers do not connect a second time
+once torch-old conda_into torch-old python=3.11 pytorch-cpu=2.4 numpy
 once accelerate install_accelerate
 once nccl-old pip_into nccl-old --no-deps 'nvidia-nccl-cu12==2.18.*'
 once nccl-new pip_into nccl-new --no-deps nvidia-nccl-cu12
