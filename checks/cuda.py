@@ -13,11 +13,13 @@ from preflight.facts.software import Torch, Wheels
 from preflight.finding import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import Advice, Fix, PassDevice, PassGpus, SetVariable, UnsetVariable
 from preflight.predict.cuda_versions import DRIVER_FLOORS, numbers
-from preflight.predict.gpus import CUDA_NO_DEVICE, read_visible
+from preflight.predict.gpus import CUDA_MPS_ERRORS, CUDA_NO_DEVICE, read_visible
+from preflight.predict.nvlinks import is_in_fabric, is_wired
 from preflight.predict.premises import GPUS, PYTHON, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import counted, dotted, listed, quote
 
+from ._gpus import restart_fabric
 from ._shared import REBOOT, cuda_starts, would_fit
 
 _SYSTEM_FOLDER = r"(/usr)?/lib(64)?(/[^/]+-linux-gnu)?"
@@ -27,9 +29,11 @@ _MESSAGES = {
     35: "CUDA driver version is insufficient for CUDA runtime version",
     46: "CUDA-capable device(s) is/are busy or unavailable",
     100: "no CUDA-capable device is detected",
+    304: "OS call failed or operation not supported on this OS",
     802: "system not yet initialized",
     803: "system has unsupported display driver / cuda driver combination",
     804: "forward compatibility was attempted on non supported HW",
+    805: "MPS client failed to connect to the MPS control daemon or the MPS server",
     999: "unknown error",
 }
 
@@ -55,6 +59,9 @@ def library(cuda: Fact[Cuda], shape: Shape, environment: Environment, runtime: R
 
     A container gets it only with the `compute` capability, and enroot's default is `utility` alone: nvidia-smi
     works and CUDA does not. Also fails where the file is damaged, or is the toolkit's link-time stub (error 34).
+
+    Why a failure is certain: the library was looked for as the job's loader would, and then loaded and called.
+    Every CUDA program needs it, and `cuda.h` defines 34 as the stub.
     """
     if isinstance(cuda, Failed):
         return skip("cuda.start reports on it")
@@ -99,9 +106,13 @@ def start(
     """CUDA initialises and finds its devices.
 
     A child calls `cuInit` in the job's libcuda and exits; it makes no context. Each error is traced to its cause:
-    802 to the fabric manager, 803 to a `cuda-compat` library older than the driver or to an upgraded driver,
-    804 to `cuda-compat` on a GPU that cannot use it, 100 and 999 to a missing device node. Warns where CUDA
-    offers fewer GPUs than NVML lists for the job, and fails if the job is short of just those.
+    802 to the fabric manager or to confidential mode, 803 to a `cuda-compat` library older than the driver or to
+    an upgraded driver, 804 to `cuda-compat` on a GPU that cannot use it, 805 to 810 to MPS, 100 and 999 to a
+    missing device node. Warns where CUDA offers fewer GPUs than NVML lists for the job, and fails if the job is
+    short of just those. What another user's processes can cause (2, 46 and MPS) drains no node.
+
+    Why a failure is certain: it was tried, with the job's own libcuda and variables, and no CUDA call works until
+    `cuInit` has (`cuda.h`). Too few devices are CUDA's own count against the job's stated GPUs or ranks.
     """
     if isinstance(cuda, Absent):
         return skip(cuda.absent)
@@ -142,11 +153,15 @@ def _cause(
         advice = Advice("End what holds the GPUs' memory (`nvidia-smi` lists it), and lift any `ulimit -v`.")
         return "the GPUs' memory or this process's address space is used up", [advice], "job"
     if cuda.error == 802:
-        restart = Advice(
-            "Its version must match the driver's. On the host, as root: systemctl restart nvidia-fabricmanager",
-            "reset",
-        )
-        return "the NVSwitch fabric manager is not running, or is not ready", [restart], "node"
+        return (*_not_ready(nvml), "node")
+    if cuda.error in CUDA_MPS_ERRORS:
+        pipes = environment.variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+        fixes: list[Fix] = [
+            Advice("Restart MPS as the job's user: echo quit | nvidia-cuda-mps-control; nvidia-cuda-mps-control -d"),
+            Advice("To run without MPS, set CUDA_MPS_PIPE_DIRECTORY to an empty folder."),
+            *[Advice("Share the daemon's pipe folder and IPC namespace with the container.")] * runtime.contained,
+        ]
+        return f"the MPS daemon or server behind {pipes} does not take this client", fixes, CONTAINER_OR_JOB
     if cuda.error == 804:
         upgrade = Advice("Upgrade the host's driver, or use an image with an older CUDA.")
         return (
@@ -173,7 +188,7 @@ def _cause(
         return (
             "the GPUs are taken or barred by their compute mode",
             [Advice("As root: nvidia-smi -c DEFAULT")],
-            "node",
+            "job",
         )
     nodes = kernel.nodes if kernel else {}
     if barred := [path for path, error in nodes.items() if error and not re.search("[0-9]$", path)]:
@@ -191,9 +206,27 @@ def _cause(
             [load, *[PassDevice("/dev/nvidia-uvm")] * runtime.contained],
             CONTAINER_OR_NODE,
         )
+    if cuda.error == 304:
+        advice = Advice("Run the job outside its sandbox, or let that open /dev/nvidia*, /proc and local sockets.")
+        return "a system call that CUDA needs is refused", [advice], CONTAINER_OR_JOB
     if cuda.error in (0, CUDA_NO_DEVICE) and runtime.contained:
         return "the container was given no GPU that CUDA can open", [PassGpus()], "container"
     return f"cuInit in {cuda.library} finds no usable GPU", [REBOOT], "node"
+
+
+def _not_ready(nvml: Nvml | None) -> tuple[str, list[Fix]]:
+    """Error 802 means that something the GPUs wait for has not happened."""
+    gpus, ready = (nvml.gpus, nvml.confidential_ready) if nvml else ((), None)
+    set_ready = Advice("Once the GPUs are attested, as root: nvidia-smi conf-compute -srs 1")
+    if ready is False:
+        return "the GPUs are in confidential mode, and were not set ready", [set_ready]
+    may_be_confidential = ready is None and any(
+        (gpu.capability or (0, 0)) >= (9, 0) and not is_in_fabric(gpu) for gpu in gpus
+    )
+    if may_be_confidential and not any(map(is_wired, gpus)):
+        return "these GPUs are probably in confidential mode, and were not set ready", [set_ready]
+    fixes = [restart_fabric(gpus), *[set_ready] * may_be_confidential]
+    return "the NVSwitch fabric manager is not running, or is not ready", fixes
 
 
 @check("cuda.version", blame=CONTAINER_OR_JOB, after=["gpu.driver"], assumes=[GPUS, PYTHON])
@@ -202,6 +235,9 @@ def version(torch: Torch, nvml: Fact[Nvml], cuda: Fact[Cuda]) -> Finding:
 
     Any driver of a major release runs all its minor ones, so only the floor counts: 450.80.02 for CUDA 11,
     525.60.13 for 12 and 580 for 13. A `cuda-compat` library that starts counts as the driver.
+
+    Why a failure is certain: the floors are those of NVIDIA's "CUDA Compatibility" guide, and the libcuda that the
+    job loads tells its own version. Where it could not be asked, this warns.
     """
     needed = numbers(torch.cuda)
     if not needed:
@@ -231,7 +267,7 @@ def version(torch: Torch, nvml: Fact[Nvml], cuda: Fact[Cuda]) -> Finding:
         f"{has}; torch {torch.version} is built for CUDA {torch.cuda}",
         f"driver {floor[0]} or later" if floor else f"a driver for CUDA {needed[0]}",
         fixes=[Advice(f"Install a torch built for CUDA {older}."), Advice("Upgrade the driver, and reboot.", "reboot")],
-    )
+    ).unless(not served and isinstance(cuda, Failed) and "the job may bring a cuda-compat library")
 
 
 @check("cuda.shadowing", blame=CONTAINER_OR_JOB)

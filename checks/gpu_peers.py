@@ -11,16 +11,20 @@ from preflight.facts.gpu import Cuda, Exercise, Pci, PciDevice
 from preflight.finding import Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import Advice, Fix, SetVariable
 from preflight.predict.fabric import Fabric
-from preflight.predict.gpus import JobGpus
+from preflight.predict.gpus import CUDA_MPS_ERRORS, JobGpus
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_shm import uses_cumem_host
+from preflight.predict.nvlinks import are_linked
 from preflight.predict.premises import GPUS
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
+from ._gpus import UNUSED, shares_system_memory
 from ._shared import REBOOT, joined, named
 
 _WITHOUT_P2P = SetVariable("NCCL_P2P_DISABLE", "1")
+# No memory, a busy GPU, no peer access, no or too old a compiler for PTX, too many peers, and what is not supported.
+_NO_FAULT_OF_THE_GPU = (2, 46, 217, 221, 222, 711, 801, *CUDA_MPS_ERRORS)
 
 
 def _is_p2p_off(settings: Settings) -> bool:
@@ -66,7 +70,9 @@ def _pcie_pairs(
     pairs = [
         (gpus[first], gpus[second])
         for first, second in combinations(gpus, 2)
-        if second.number in (first.peers or ()) and not (first.nvlinks and second.nvlinks) and not _is_p2p_off(settings)
+        if second.number in (first.peers or ())
+        and not are_linked(first, second, job_gpus.visible)
+        and not _is_p2p_off(settings)
     ]
     hcas = fabric.used if shape.nodes > 1 and isinstance(fabric, Fabric) else ()
     nics = [by_address[address] for hca in hcas if (address := hca.device.pci_path.rpartition("/")[2]) in by_address]
@@ -110,7 +116,7 @@ def iommu(pci: Pci, job_gpus: JobGpus, shape: Shape, fabric: Fact[Fabric], setti
     so are virtual machines and Grace, whose IOMMU is meant to be on.
     """
     pairs = _pcie_pairs(pci, job_gpus, shape, fabric, settings)
-    is_grace = any(re.search(r"\bG[HB][0-9]", gpu.name) for gpu in job_gpus.visible)
+    is_grace = any(map(shares_system_memory, job_gpus.visible))
     if pci.virtual_machine or is_grace or not pairs:
         return skip("the IOMMU is meant to be on here" if pairs else "no traffic of the job goes between PCIe devices")
     modes = {device.address: device.iommu for pair in pairs for device in pair}
@@ -159,6 +165,9 @@ def kernel(kernels: Fact[Exercise], job_gpus: Fact[JobGpus]) -> Finding:
     """With `--deep`: each GPU runs a tiny kernel and returns the right result.
 
     This makes a context on every visible GPU, in a child that exits before the launch. A hang fails.
+
+    Why a failure is certain: it was tried, with the job's own libcuda. The errors that `cuda.h` puts down to a busy
+    or full GPU, to MPS or to the PTX compiler only warn.
     """
     if not isinstance(kernels, Exercise):
         return _not_done(kernels, "a GPU hangs on a tiny kernel", [REBOOT])
@@ -166,14 +175,14 @@ def kernel(kernels: Fact[Exercise], job_gpus: Fact[JobGpus]) -> Finding:
     if not errors:
         return ok(f"a kernel ran on {counted(len(kernels.outcomes), 'GPU')}")
     observed = joined(f"CUDA device {number}: {error}" for number, error in errors.items())
-    # A busy or full GPU is somebody's doing, and a missing JIT compiler the image's.
-    if all(re.search(r"\((2|46|221)\)$", error) for error in errors.values()):
+    faults = _faults(errors)
+    if not faults:
         return warn("the test kernel could not be started", observed, fixes=[Advice("Free the GPU, and try again.")])
     return fail(
         "a GPU cannot run a kernel",
         observed,
         fixes=[Advice("Reset the GPU; if that does not help, have it replaced.", "reset")],
-    ).aside(_unused(errors, job_gpus))
+    ).aside(_unused(faults, job_gpus))
 
 
 @check("gpu.copy", blame="node", after=["gpu.kernel"], assumes=[GPUS])
@@ -182,6 +191,9 @@ def copy(copies: Fact[Exercise], settings: Fact[Settings], job_gpus: Fact[JobGpu
 
     Peer access is switched on where the driver offers it, so this finds the links on which NCCL would hang or
     corrupt data. With `NCCL_P2P_DISABLE=1` it only warns.
+
+    Why a failure is certain: it was tried, with the job's own libcuda, over the path that NCCL takes where the
+    driver offers peer access (`src/transport/p2p.cc`). A copy that could not be set up is `unknown`.
     """
     fixes: list[Fix] = [_WITHOUT_P2P, Advice("Switch off ACS and IOMMU translation, and reboot.", "reboot")]
     doubt = isinstance(settings, Settings) and _is_p2p_off(settings) and "NCCL is set not to use peer-to-peer"
@@ -190,17 +202,24 @@ def copy(copies: Fact[Exercise], settings: Fact[Settings], job_gpus: Fact[JobGpu
     errors = {pair: error for pair, error in copies.outcomes.items() if error}
     if errors:
         observed = joined(f"CUDA device {pair.replace('>', ' to ')}: {error}" for pair, error in errors.items())
+        if not _faults(errors):
+            return unknown(f"a copy could not be tried: {observed}")
         return fail("a copy between two GPUs goes wrong", observed, fixes=fixes).unless(
-            doubt or _unused(errors, job_gpus)
+            doubt or _unused(_faults(errors), job_gpus)
         )
     return ok(f"{len(copies.outcomes)} copies verified") if copies.outcomes else skip("there is one GPU")
+
+
+def _faults(errors: dict[str, str]) -> list[str]:
+    excuses = tuple(f"({code})" for code in _NO_FAULT_OF_THE_GPU)
+    return [trial for trial, error in errors.items() if not error.endswith(excuses)]
 
 
 def _unused(trials: Iterable[str], job_gpus: Fact[JobGpus]) -> str | None:
     """A trial is named by its CUDA devices, of which a job with fewer ranks takes the first."""
     taken = len(job_gpus.taken) if isinstance(job_gpus, JobGpus) else None
     is_beyond = taken and all(any(int(each) >= taken for each in re.findall("[0-9]+", trial)) for trial in trials)
-    return "the job may not use this GPU" if is_beyond else None
+    return UNUSED if is_beyond else None
 
 
 def _not_done(gap: Absent | Failed, summary: str, fixes: Iterable[Fix]) -> Finding:

@@ -10,7 +10,7 @@ from preflight.facts import Fact, Failed, known
 from preflight.facts.gpu import Nvml, Pci
 from preflight.facts.node import Machine
 from preflight.facts.rdma import Rdma
-from preflight.facts.site import HardwareLog, History, Policy
+from preflight.facts.site import HardwareError, HardwareLog, History, Policy
 from preflight.facts.snapshot import Snapshot
 from preflight.finding import Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import Advice
@@ -35,6 +35,9 @@ def expected_gpus(policy: Policy, gpu_inventory: GpuInventory) -> Finding:
 
     Under `[expect]`: at least `gpus` of them, with `gpu_model` in their name, and a driver from `min_driver` to
     `max_driver`. `max_driver = "570"` admits every 570 release. A model's number is whole: `A10` is no A100.
+
+    Why a failure is certain: it is the site's own policy. Where only a share of the node's GPUs can be seen, the
+    result is `unknown`.
     """
     expect, (count, models, driver) = policy.expect, gpu_inventory
     if expect.gpus is None and not (expect.gpu_model or expect.min_driver or expect.max_driver):
@@ -82,6 +85,8 @@ def expected_node(policy: Policy, machine: Machine) -> Finding:
     """The node has the processors and the memory that the site expects.
 
     Under `[expect]`: at least `cpus` logical processors online, and 95% of `memory`.
+
+    Why a failure is certain: it is the site's own policy, against the kernel's count.
     """
     if policy.expect.cpus is None and policy.expect.memory is None:
         return skip("the policy expects nothing of processors or memory")
@@ -103,6 +108,8 @@ def like_baseline(baseline: Snapshot, machine: Machine, gpu_inventory: GpuInvent
 
     Fails on fewer GPUs, processors or memory, on another GPU model, and on fewer or slower active ports. Another
     driver or kernel warns. Names may differ.
+
+    Why a failure is certain: the site has named that node as the standard, and both are counted in the same way.
     """
     good, good_gpus = known(baseline.machine), inventory.gpu_inventory(baseline.nvml, baseline.pci, baseline.runtime)
     if good is None or not isinstance(good_gpus, GpuInventory) or isinstance(baseline.rdma, Failed):
@@ -131,6 +138,8 @@ def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None, nvml:
 
     It needs no config. Ports that were never active are ignored. An administrator's resume accepts the loss.
     The loss of a storage, management or ordinary Ethernet port only warns.
+
+    Why a failure is certain: this very node had that hardware at an earlier run, counted in the same way.
     """
     active = inventory.active_ports(rdma)
     # By count, since a reboot may rename the adapters.
@@ -202,12 +211,27 @@ def kernel_errors(hardware_log: HardwareLog, history: Fact[History]) -> Finding:
 
     Looks, over two hours, for uncorrected memory errors, machine checks, fatal PCIe errors, adapter firmware faults
     and lost drives. It fails under the Slurm commands and warns a job, which may never touch the part.
+    A PCIe error or drive that the kernel has recovered is not counted. The firmware's record of a crash before
+    this boot only warns, and so does an adapter's complaint: `node.lost` tells whether its ports are gone.
+
+    Why a failure is certain: the kernel itself calls each of these uncorrected or fatal, and has logged no recovery
+    (Linux, `drivers/pci/pcie/err.c`, `drivers/nvme/host/pci.c`). It numbers live platform errors
+    (`drivers/acpi/apei/ghes.c`), and not those of the last boot (`bert.c`).
     """
     recent = [error for error in hardware_log.errors if (error.age or 0) < _RECENT_SECONDS]
     if not recent:
         return ok("no recent hardware error")
+    if all(map(_is_from_before_the_boot, recent)):
+        fix = Advice("Look in the BMC's event log for the part that crashed the node.")
+        return warn("the node crashed on a hardware error before this boot", recent[0].last_line, fixes=[fix])
+    is_sure = any(not _is_from_before_the_boot(error) and "adapter" not in error.kind for error in recent)
     return fail(
         f"the kernel has logged {listed(error.kind for error in recent)}",
         joined(error.last_line for error in recent),
         fixes=[REBOOT, Advice("Have the part replaced.", "replacement")],
-    ).unless(not isinstance(history, History))
+    ).unless(not (is_sure and isinstance(history, History)))
+
+
+def _is_from_before_the_boot(error: HardwareError) -> bool:
+    """The kernel numbers the errors that happen under it, as in `{1}[Hardware Error]`."""
+    return "event severity" in error.last_line and "}[Hardware Error]" not in error.last_line

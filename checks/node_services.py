@@ -18,6 +18,8 @@ def mounts(policy: Policy, folders: dict[str, Fact[Folder]]) -> Finding:
 
     They are `mounts` and `writable` under `[require]`. Each is asked in a child of its own, so a dead file server
     costs `--timeout` and is named.
+
+    Why a failure is certain: it is the site's own policy, and the folder was tried.
     """
     required = dict.fromkeys((*policy.require.mounts, *policy.require.writable))
     if not required:
@@ -79,6 +81,8 @@ def processes(policy: Policy, services: Services, runtime: Runtime) -> Finding:
 
     They are `processes` under `[require]`, by the name that `ps -e` shows. A container cannot see its host's, so
     there a missing one only warns.
+
+    Why a failure is certain: it is the site's own policy, against the host's list of processes.
     """
     if not policy.require.processes:
         return skip("the policy requires no process")
@@ -96,6 +100,8 @@ def modules(policy: Policy, services: Services) -> Finding:
     """The required kernel modules are loaded.
 
     They are `modules` under `[require]`.
+
+    Why a failure is certain: it is the site's own policy, against the kernel's list.
     """
     if not policy.require.modules:
         return skip("the policy requires no module")
@@ -111,6 +117,8 @@ def clock_sync(policy: Policy, clock: Clock) -> Finding:
     """The kernel's clock is synchronised, where `clock_sync = true` under `[require]` asks for it.
 
     Many virtual machines keep good time without telling the kernel, so it is not asked by default.
+
+    Why a failure is certain: it is the site's own policy, against the kernel's own flag (`adjtimex`).
     """
     if clock.synchronised:
         return ok("the clock is synchronised")
@@ -126,6 +134,8 @@ def command(commands: dict[str, Fact[CommandOutcome]]) -> Finding:
 
     Each line under `[commands]` runs in `sh`, under `--timeout`. Any status but 0 fails, with the last line that it
     printed. One that does not end, or is not found, is `unknown`.
+
+    Why a failure is certain: it is the site's own command, which ran to its end and said so.
     """
     ended = {
         name: each

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from preflight.facts import Fact
+from preflight.facts import Fact, Failed
 from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.software import Jit, Torch
 from preflight.finding import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
 from preflight.fixes import Advice
-from preflight.predict.cuda_versions import code_for, numbers
-from preflight.predict.gpus import JobGpus
+from preflight.predict.cuda_versions import TEGRAS, code_for, numbers
+from preflight.predict.gpus import JobGpus, devices_taken
 from preflight.predict.premises import GPUS, PYTHON
 from preflight.predict.shape import Shape
 from preflight.text import dotted, listed
+
+from ._gpus import UNUSED
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "cifs", "fuse.gcsfuse", "fuse.glusterfs")
 # The CUDA releases that can build for a capability, from each capability on.
@@ -34,6 +36,9 @@ def build(torch: Torch, shape: Shape, job: Job) -> Finding:
 
     A CPU-only wheel stops with `Torch not compiled with CUDA enabled`, or silently trains on the CPU. Fails
     where the job asks for GPUs or for NCCL on them; where GPUs are merely present, it warns.
+
+    Why a failure is certain: this torch's `version.py` names no CUDA, so `torch.cuda` raises on first use
+    (`torch/cuda/__init__.py`), and the job has asked for GPUs or NCCL.
     """
     if torch.cuda or torch.hip:
         return ok(f"torch {torch.version} is built for {f'CUDA {torch.cuda}' if torch.cuda else f'ROCm {torch.hip}'}")
@@ -47,32 +52,43 @@ def build(torch: Torch, shape: Shape, job: Job) -> Finding:
 
 
 @check("torch.architecture", blame=CONTAINER_OR_JOB, after=["cuda.version"], assumes=[GPUS, PYTHON])
-def architecture(torch: Torch, job_gpus: JobGpus, cuda: Fact[Cuda]) -> Finding:
+def architecture(torch: Torch, job: Job, job_gpus: Fact[JobGpus], cuda: Fact[Cuda]) -> Finding:
     """torch has code for each GPU.
 
     A cubin runs on its own major architecture from its minor upward (sm_86 on sm_89); PTX is compiled for any
     later GPU, if the driver is as new as the CUDA that wrote it. Otherwise `torch.cuda.is_available()` is true,
-    and the first kernel fails with `no kernel image is available for execution on the device`.
+    and the first kernel fails with `no kernel image is available for execution on the device`. Jetson runs only
+    cubins of its very capability, unless they were built by CUDA 13.2 or later.
+
+    Why a failure is certain: the list is the build's own, and the rules are those of the CUDA Programming Guide
+    ("Binary Compatibility") and of "CUDA Compatibility" for PTX. torch's own table (`torch/cuda/__init__.py`) has
+    the same for Jetson.
     """
     if not torch.cuda:
         return skip("this torch has no CUDA")
-    devices = cuda.devices if isinstance(cuda, Cuda) else ()
-    reported = [*(gpu.capability for gpu in job_gpus.visible), *(device.capability for device in devices)]
+    reported = [device.capability for device in cuda.devices] if isinstance(cuda, Cuda) else []
+    taken = reported[: devices_taken(job)]
+    if isinstance(job_gpus, JobGpus) and not any(reported):
+        reported, taken = ([gpu.capability for gpu in gpus] for gpus in (job_gpus.visible, job_gpus.taken))
+    if not reported:
+        return unknown(job_gpus.failed) if isinstance(job_gpus, Failed) else skip("the job sees no GPU")
     capabilities = set(filter(None, reported))
     if not torch.architectures or not capabilities:
         return unknown(
             "torch does not list its architectures" if capabilities else "the GPUs do not tell their capability"
         )
-    codes = {capability: code_for(capability, torch.architectures) for capability in sorted(capabilities)}
+    built_by = numbers(torch.cuda)[:2]
+    codes = {capability: code_for(capability, torch.architectures, built_by) for capability in sorted(capabilities)}
     served = cuda.version if isinstance(cuda, Cuda) else None
-    ptx_is_too_new = served is not None and served < numbers(torch.cuda)[:2]
+    ptx_is_too_new = served is not None and served < built_by
     unfit = [each for each, code in codes.items() if code is None or (code == "ptx" and ptx_is_too_new)]
     if not unfit and "ptx" not in codes.values():
         return ok(f"torch has cubins for capability {listed(map(dotted, codes))}")
     worst = (unfit or [each for each, code in codes.items() if code == "ptx"])[0]
     toolkit = next((text for since, text in _TOOLKITS if worst >= since), "12.6 or earlier")
     observed = f"capability {dotted(worst)}; torch {torch.version} has {listed(torch.architectures, 12)}"
-    fixes = [Advice(f"Install a torch with sm_{worst[0]}{worst[1]}, built for CUDA {toolkit}.")]
+    source = "this Jetson's JetPack release" if worst in TEGRAS else f"CUDA {toolkit}"
+    fixes = [Advice(f"Install a torch with sm_{worst[0]}{worst[1]}, built for {source}.")]
     if not unfit:
         return warn("torch's kernels will be compiled from PTX at start-up, which takes minutes", observed, fixes=fixes)
     message = (
@@ -80,10 +96,8 @@ def architecture(torch: Torch, job_gpus: JobGpus, cuda: Fact[Cuda]) -> Finding:
         if codes[worst]
         else "no kernel image is available"
     )
-    is_taken = any(gpu.capability in (None, *unfit) for gpu in job_gpus.taken)
-    return fail(f'torch cannot run on this GPU: "{message}"', observed, fixes=fixes).unless(
-        not is_taken and "the job may not use this GPU"
-    )
+    is_taken = any(capability in unfit for capability in taken)
+    return fail(f'torch cannot run on this GPU: "{message}"', observed, fixes=fixes).unless(not is_taken and UNUSED)
 
 
 @check("torch.compiler", blame=CONTAINER_OR_JOB)

@@ -5,6 +5,8 @@ None in a field means that the GPU or the driver did not answer that query.
 
 from typing import NamedTuple, Optional
 
+NVSWITCH = "switch"
+
 
 class PciDevice(NamedTuple):
     address: str
@@ -70,6 +72,10 @@ class Gpu(NamedTuple):
     fabric: Optional[NvlinkFabric] = None
     # the numbers of the GPUs that it can read from directly
     peers: Optional[tuple[int, ...]] = None
+    # what its active NVLinks lead to: NVSWITCH, or a GPU's address
+    nvlink_ends: Optional[tuple[str, ...]] = None
+    # set where its memory is a NUMA node of the system, as on Grace
+    numa_node: Optional[int] = None
 
 
 class Nvml(NamedTuple):
@@ -78,6 +84,8 @@ class Nvml(NamedTuple):
     error: int = 0
     driver_version: Optional[str] = None
     gpus: tuple[Gpu, ...] = ()
+    # in confidential mode, whether the GPUs were set ready for work
+    confidential_ready: Optional[bool] = None
 
 
 class CudaDevice(NamedTuple):

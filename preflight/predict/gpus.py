@@ -12,7 +12,12 @@ from preflight.facts.job import Job
 from preflight.facts.node import Environment
 
 NVML_DRIVER_NOT_LOADED = 9
+# not supported, a missing function, another version of a struct
+NVML_CANNOT_TELL = (3, 13, 25)
+NVML_NO_PERMISSION = 4
 CUDA_NO_DEVICE = 100
+CUDA_MPS_ERRORS = range(805, 811)
+HIDES_GPUS = ("", "-1", "NoDevFiles")
 
 
 class Visible(NamedTuple):
@@ -40,6 +45,10 @@ def read_visible(setting: str | None, gpus: Sequence[Gpu]) -> Visible:
             return Visible((), repeated=entry)
         chosen += matches
     return Visible(tuple(chosen))
+
+
+def is_lost(gpu: Gpu) -> bool:
+    return gpu.error not in (0, NVML_NO_PERMISSION, *NVML_CANNOT_TELL)
 
 
 def names_mig(setting: str | None) -> bool:
@@ -80,12 +89,20 @@ def job_gpus(job: Job, environment: Environment, nvml: Nvml, cuda: Fact[Cuda]) -
     if uuids and all(uuid in by_uuid for uuid in uuids):
         # CUDA numbers the fastest first, and leaves out what it cannot open.
         visible = tuple(by_uuid[uuid] for uuid in uuids)
-    elif names_mig(setting):
+    elif names_mig(setting) or (uuids and setting and any(gpu.mig for gpu in nvml.gpus)):
         parents = tuple(gpu for gpu in nvml.gpus if gpu.mig) or nvml.gpus
         return JobGpus(parents, parents if len(parents) == 1 else ())
     else:
         visible = read_visible(setting, nvml.gpus).gpus
     if not visible:
         return Absent("the job sees no GPU")
-    is_counted = job.nproc_per_node.isdecimal() and not job.gpus
-    return JobGpus(visible, visible[: int(job.nproc_per_node)] if is_counted else visible)
+    # Under MIG several devices are one GPU.
+    return JobGpus(tuple(dict.fromkeys(visible)), tuple(dict.fromkeys(visible[: devices_taken(job)])))
+
+
+def devices_taken(job: Job) -> int | None:
+    """How many of CUDA's devices, from the first on, the job is sure to take; None for all."""
+    if job.nproc_per_node.isdecimal():
+        return max(int(job.nproc_per_node), job.gpus or 0)
+    # A script that no launcher spreads may well stay on the first.
+    return job.gpus or 1 if job.has_command and not job.launcher and job.nproc_per_node == "auto" else None

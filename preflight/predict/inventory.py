@@ -8,7 +8,7 @@ from preflight.facts import Absent, Fact, Failed
 from preflight.facts.gpu import Nvml, Pci
 from preflight.facts.node import Runtime
 from preflight.facts.rdma import Rdma
-from preflight.predict.gpus import NVML_DRIVER_NOT_LOADED
+from preflight.predict.gpus import NVML_DRIVER_NOT_LOADED, is_lost
 
 
 class GpuInventory(NamedTuple):
@@ -22,11 +22,14 @@ def gpu_inventory(nvml: Fact[Nvml], pci: Fact[Pci], runtime: Fact[Runtime]) -> F
         return nvml
     if isinstance(nvml, Nvml) and nvml.error not in (0, NVML_DRIVER_NOT_LOADED):
         return Failed(f"NVML does not start (error {nvml.error})")
-    gpus = [gpu for gpu in nvml.gpus if gpu.error in (0, 4)] if isinstance(nvml, Nvml) else []
+    gpus = [gpu for gpu in nvml.gpus if not is_lost(gpu)] if isinstance(nvml, Nvml) else []
     count = len(gpus)
-    if not isinstance(runtime, Runtime) or runtime.contained or runtime.slurm:
+    if isinstance(nvml, Absent) or not isinstance(runtime, Runtime) or runtime.contained or runtime.slurm:
         # NVML shows a job or a container only its share, and the bus shows them all.
-        count = max(count, sum(device.driver == "nvidia" for device in pci.gpus) if isinstance(pci, Pci) else 0)
+        if isinstance(pci, Pci):
+            count = max(count, sum(device.driver == "nvidia" for device in pci.gpus))
+        elif gpus:
+            return Failed("the node's GPUs cannot be counted from here, since the PCI bus is hidden")
     driver = None if isinstance(nvml, Absent) else nvml.driver_version
     return GpuInventory(count, tuple(sorted({gpu.name for gpu in gpus if gpu.name})), driver)
 

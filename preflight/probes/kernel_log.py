@@ -25,6 +25,11 @@ _HARDWARE_ERRORS = (
     (("mlx5_core", "High Temperature"), "an overheated adapter module"),
     (("nvme", "controller is down"), "a lost NVMe drive"),
 )
+# The words with which the kernel says that such an error is mended, and those with which it gives up.
+_OUTCOMES = {
+    "a fatal PCIe error": ("(?i)device recovery successful", "(?i)device recovery failed"),
+    "a lost NVMe drive": ("default/read/poll queues", "after (reset|probe) failure"),
+}
 
 
 def read_kernel_log(root: Root) -> Fact[KernelLog]:
@@ -38,10 +43,25 @@ def read_hardware_log(root: Root) -> Fact[HardwareLog]:
         return lines
     seen: dict[str, HardwareError] = {}
     for words, kind in _HARDWARE_ERRORS:
-        for line in (line for line in lines if words[0] in line and words[-1] in line):
+        for line in _unmended(lines, words, kind):
             times = seen[kind].times + 1 if kind in seen else 1
             seen[kind] = HardwareError(kind, line.partition(";")[2][:200] or line[:200], times, _age(line))
     return HardwareLog(tuple(seen.values()))
+
+
+def _unmended(lines: Iterable[str], words: tuple[str, ...], kind: str) -> list[str]:
+    mended, given_up = _OUTCOMES.get(kind, ("", ""))
+    errors: list[str] = []
+    settled = 0
+    for line in lines:
+        if words[0] in line and words[-1] in line:
+            errors.append(line)
+        elif mended and len(errors) > settled:
+            if re.search(mended, line):
+                del errors[settled:]
+            elif re.search(given_up, line):
+                settled = len(errors)
+    return errors
 
 
 def _age(line: str) -> float | None:

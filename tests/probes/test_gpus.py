@@ -1,12 +1,15 @@
 """The real nvidia-ml-py and the real ctypes calls, against stand-ins for NVIDIA's libraries."""
 
 import json
+import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 from tests import standins
-from tests.kit import preflight, report, shared, tree
+from tests.kit import REPOSITORY, clean_environment, preflight, report, shared, tree
 from tests.standins import captures, h100
 
 GPU_FAMILIES = ("--only", "gpu", "--only", "cuda")
@@ -21,6 +24,7 @@ def test_every_field_arrives_in_its_place(with_gpus):
     sick = h100(1, recovery_action=4, uncorrected_ecc=3, remap_pending=1, retirement_pending=1, retired_single_bit=2)
     sick |= {"retired_double_bit": 9, "nvlinks": 17, "processes": 2, "compute_mode": 3, "p2p_status": 3}
     sick |= {"fabric_status": 6, "fabric_health": 2, "fabric_cluster": 1, "clock_events": 0x48, "pcie_width": 8}
+    sick |= {"nvlink_end": "0000:18:00.0", "numa_node": 2}
     facts = json.loads(preflight("snapshot", env=with_gpus(h100(0), sick)).stdout)
     assert facts["nvml"]["gpus"][1] == {
         "number": 1,
@@ -47,6 +51,8 @@ def test_every_field_arrives_in_its_place(with_gpus):
         "nvlinks": 17,
         "fabric": {"state": 3, "status": 6, "multi_node": True, "health": 2},
         "peers": [],
+        "nvlink_ends": ["0000:18:00.0"],
+        "numa_node": 2,
     }
     assert facts["cuda"]["devices"][1] == {"uuid": sick["uuid"], "capability": [9, 0]}
     assert (facts["cuda"]["version"], facts["nvml"]["driver_version"]) == ([13, 0], "580.95.05")
@@ -81,15 +87,17 @@ def test_what_a_gpu_does_not_support_never_passes(with_gpus):
     ("machine", "id", "cause"),
     [
         ({"nvml_init": 18, "cuda_init": 803}, "gpu.driver", "version mismatch"),
-        ({"nvml_init": "crash"}, "gpu.driver", "Segmentation fault"),
+        ({"nvml_init": "crash", "cuda_init": "crash"}, "gpu.driver", "Segmentation fault"),
         ({"cuda_init": 34}, "cuda.library", "stub"),
         ({"cuda_init": 802}, "cuda.start", "nvidia-fabricmanager"),
+        ({"cuda_init": 802, "confidential_ready": 0}, "cuda.start", "conf-compute -srs 1"),
+        ({"cuda_init": 805}, "cuda.start", "nvidia-cuda-mps-control"),
         ({"cuda_init": 803}, "cuda.start", "does not match the kernel module"),
         ({"cuda_init": 804}, "cuda.start", "GeForce"),
     ],
 )
 def test_each_driver_fault_has_its_own_cause(with_gpus, machine, id, cause):
-    found = report(*GPU_FAMILIES, env=with_gpus(h100(0), **machine))
+    found = report(*GPU_FAMILIES, "--gpus", "1", env=with_gpus(h100(0), **machine))
     assert found.having("fail") == [id]
     assert cause in json.dumps(found.result(id))
 
@@ -161,3 +169,66 @@ def test_an_old_driver_loses_only_the_query_that_it_lacks(tmp_path):
     standins.build(tmp_path, "-DnvmlDeviceGetComputeRunningProcesses_v3=nvmlDeviceGetComputeRunningProcesses_v2")
     env = standins.scenario(tmp_path, tmp_path, [h100(0, uncorrected_ecc=1)])
     assert report("--gpus", "1", env=env).having("fail") == ["gpu.ecc"]
+
+
+def test_a_wrong_entry_in_cuda_visible_devices_is_one_finding_whose_fix_works(with_gpus):
+    launch = ("--only", "launch.gpus", *GPU_FAMILIES, "--", "torchrun", "--standalone", "--nproc-per-node=2", "t.py")
+    env = with_gpus(h100(0), h100(1))
+    found = report(*launch, env={**env, "CUDA_VISIBLE_DEVICES": "0,5"})
+    assert (found.having("fail"), found.having("warn")) == (["gpu.visible"], [])
+    assert found.result("gpu.visible")["fixes"][0] == "export CUDA_VISIBLE_DEVICES=0,1"
+    assert report(*launch, env={**env, "CUDA_VISIBLE_DEVICES": "0,1"}).having("fail", "warn") == []
+
+
+def test_links_that_sleep_are_not_dead(with_gpus):
+    gpus = h100(0, nvlink_end="switch"), h100(1, nvlinks=0, nvlinks_asleep=18, nvlink_end="switch")
+    read = json.loads(preflight("snapshot", env=with_gpus(*gpus)).stdout)["nvml"]["gpus"]
+    assert [(each["nvlinks"], each["nvlink_ends"]) for each in read] == [(18, ["switch"])] * 2
+
+
+# Reads the GPUs once for each name, as if nvidia-ml-py or the library lacked it.
+WITHOUT_EACH = """
+import ctypes, json, os, sys, types, pynvml
+from preflight.probes.nvml import read_nvml
+
+loader = types.SimpleNamespace(find=lambda name: types.SimpleNamespace(path=f"{os.environ['LD_LIBRARY_PATH']}/{name}"))
+side, *names = sys.argv[1:]
+if side == "python":
+    class Watched(types.ModuleType):
+        def __getattr__(self, name):
+            if name == lacking:
+                raise AttributeError(name)
+            names.extend({name} - set(names))
+            return getattr(pynvml, name)
+    sys.modules["pynvml"] = Watched("pynvml")
+else:
+    class Library(ctypes.CDLL):
+        def __getitem__(self, name):
+            return super().__getitem__("missing" if name == lacking else name)
+    ctypes.CDLL = Library
+
+found = {}
+for lacking in names:
+    pynvml._nvmlGetFunctionPointer_cache.clear()
+    pynvml.nvmlLib = ctypes.CDLL(loader.find("libnvidia-ml.so.1").path)
+    nvml = read_nvml(loader)
+    found[lacking] = [nvml.error or nvml.gpus[1].error, nvml.gpus and nvml.gpus[1]._asdict()]
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.parametrize("side", ["python", "library"])
+def test_no_missing_name_takes_the_probe_down(with_gpus, side):
+    exported = re.findall(r"^nvmlReturn_t (\w+)", (standins.SOURCES / "nvml.c").read_text(), re.MULTILINE)
+    command = [sys.executable, "-c", WITHOUT_EACH, side, "nothing", *exported * (side == "library")]
+    env = clean_environment(**with_gpus(h100(0), h100(1, nvlink_end="switch")))
+    found = json.loads(subprocess.run(command, env=env, cwd=REPOSITORY, capture_output=True, check=True).stdout)
+    whole = found["nothing"][1]
+    assert len(found) > 25 and whole["temperature"] == 31
+    for name, (error, gpu) in found.items():
+        if re.search("Init|GetCount|HandleByIndex", name):
+            assert error == 13, name
+        else:
+            lost = [field for field in whole if gpu[field] != whole[field]]
+            assert (error, len(lost) <= 2) == (0, True), name
+            assert not (lost and re.search("GetTemperatureV?$", name))

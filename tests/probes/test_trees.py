@@ -107,7 +107,9 @@ def test_the_healthy_h100_tree_gives_no_port_finding(job, gpu_count):
 @pytest.mark.parametrize(("name", "status"), [("xid-48-63-94", "fail"), ("xid-119", "fail"), ("xid-13-43", "pass")])
 def test_real_xid_logs(tmp_path, name, status):
     log = read_kernel_log(root(tmp_path, {"dev/kmsg": shared(f"data/logs/{name}.log").read_bytes()}))
-    result = results(node(kernel_log=log))["gpu.xid"]
+    # These logs come from drivers too old to say whether the GPU has recovered.
+    logged = gpu(0, address=f"{log.xids[0].address}.0", recovery_action=None, uncorrected_ecc=None)
+    result = results(node(kernel_log=log, **gpus(logged, gpu(1, address="0000:ff:00.0"))))["gpu.xid"]
     assert (result.status, result.blame) == (status, "node")
     assert status == "fail" or sum(each.times for each in log.xids) == 636
 

@@ -7,7 +7,9 @@
 #else
 typedef int nvmlReturn_t, nvmlEnableState_t, nvmlComputeMode_t, nvmlMemoryErrorType_t, nvmlEccCounterType_t,
     nvmlPageRetirementCause_t, nvmlTemperatureSensors_t, nvmlTemperatureThresholds_t, nvmlGpuP2PCapsIndex_t,
-    nvmlGpuP2PStatus_t;
+    nvmlGpuP2PStatus_t, nvmlIntNvLinkDeviceType_t;
+typedef struct { unsigned version; int sensorType, temperature; } nvmlTemperature_t;
+typedef struct { unsigned environment, ccFeature, devToolsMode; } nvmlConfComputeSystemState_t;
 typedef void *nvmlDevice_t, nvmlProcessInfo_t;
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char busId[32]; } nvmlPciInfo_t;
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } nvmlMemory_v2_t;
@@ -68,6 +70,11 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsign
     ANSWER(current, "mig");
 }
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
+    if (count == 1 && values->fieldId == 165) {
+        values->nvmlReturn = 0;
+        values->value.uiVal = values->scopeId < number(GPU, "nvlinks", 0) + number(GPU, "nvlinks_asleep", 0) ? 2 : 0;
+        return 0;
+    }
     if (count != 1 || values->fieldId != 230) return INVALID;
     values->nvmlReturn = text(GPU, "recovery_action") ? 0 : UNSUPPORTED;
     values->value.uiVal = number(GPU, "recovery_action", 99);
@@ -99,6 +106,10 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigne
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *out) {
     ANSWER(out, "temperature");
 }
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *out) {
+    if (out->version != VERSION(nvmlTemperature_t, 1)) return WRONG_VERSION;
+    ANSWER(&out->temperature, "temperature");
+}
 nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperatureThresholds_t kind, unsigned *out) {
     if (kind != 1) return INVALID;
     ANSWER(out, "slowdown_temperature");
@@ -120,4 +131,23 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(
     nvmlDevice_t device, nvmlDevice_t other, nvmlGpuP2PCapsIndex_t index, nvmlGpuP2PStatus_t *out) {
     if (index != 0) return INVALID;
     ANSWER(out, "p2p_status");
+}
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, nvmlIntNvLinkDeviceType_t *out) {
+    REQUIRE("nvlink_end");
+    *out = strcmp(text(GPU, "nvlink_end"), "switch") ? 0 : 2;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t *out) {
+    REQUIRE("nvlink_end");
+    sscanf(text(GPU, "nvlink_end"), "%x:%x:%x", &out->domain, &out->bus, &out->device);
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *out) { ANSWER(out, "numa_node"); }
+nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *out) {
+    out->ccFeature = text(-1, "confidential_ready") != NULL;
+    return 0;
+}
+nvmlReturn_t nvmlSystemGetConfComputeGpusReadyState(unsigned *out) {
+    *out = number(-1, "confidential_ready", 0);
+    return 0;
 }

@@ -1,0 +1,57 @@
+"""What the checks of GPUs say in the same way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from preflight.facts.gpu import Gpu
+from preflight.finding import Finding, fail, ok, skip, unknown
+from preflight.fixes import Advice, Fix
+from preflight.predict.gpus import JobGpus
+from preflight.predict.premises import NCCL
+from preflight.predict.shape import Shape
+from preflight.text import listed
+
+from ._shared import joined, named
+
+UNUSED = "the job may not use this GPU"
+
+
+def for_nvidia_smi(gpus: Iterable[Gpu]) -> str:
+    return ",".join(gpu.uuid or str(gpu.number) for gpu in gpus)
+
+
+def reset(gpus: Iterable[Gpu]) -> Fix:
+    return Advice(f"As root, with the GPUs idle: nvidia-smi --gpu-reset -i {for_nvidia_smi(gpus)}", "reset")
+
+
+def restart_fabric(gpus: Iterable[Gpu]) -> Fix:
+    if any(gpu.fabric and gpu.fabric.multi_node for gpu in gpus):
+        return Advice("Have the fabric manager on the rack's switch trays checked, then reset the GPUs.", "reset")
+    return Advice(
+        "Its version must match the driver's. On the host, as root: systemctl restart nvidia-fabricmanager", "reset"
+    )
+
+
+def faulty(job_gpus: JobGpus, summary: str, faults: Mapping[Gpu, str], *fixes: Fix) -> Finding:
+    observed = joined(f"{named(gpu)} {fault}" for gpu, fault in faults.items())
+    return fail(summary, observed, fixes=fixes).aside(not faults.keys() & job_gpus.taken and UNUSED)
+
+
+def quiet(job_gpus: JobGpus, reading: Callable[[Gpu], object], subject: str, verdict: str) -> Finding:
+    """The finding where no fault was seen: a pass only if every GPU answered."""
+    silent = [gpu for gpu in job_gpus.visible if reading(gpu) is None]
+    if len(silent) == len(job_gpus.visible):
+        return skip(f"the GPUs do not report {subject}")
+    return unknown(f"{listed(map(named, silent))} did not report {subject}") if silent else ok(verdict)
+
+
+def may_not_use_nccl(shape: Shape, doubts: Mapping[str, str]) -> str | None:
+    """The doubt about a fault that stops NCCL and leaves CUDA working."""
+    return doubts.get(NCCL) or ("one rank may never start NCCL" if shape.nodes * shape.ranks == 1 else None)
+
+
+def shares_system_memory(gpu: Gpu) -> bool:
+    """As on Grace. Older drivers, and GB10, tell it only by the name."""
+    return gpu.numa_node is not None or bool(re.search(r"\bG[HB][0-9]", gpu.name))
