@@ -130,7 +130,7 @@ def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Findin
     lost = [hca for hca in wanted if hca.lost]
     if _is_no_loss(lost, wanted):
         return ok(f"libibverbs opens {_ports(hca for hca in wanted if not hca.lost)}")
-    install = Advice("apt-get install libibverbs1 ibverbs-providers  # or: dnf install libibverbs")
+    install = [Advice("apt-get install libibverbs1 ibverbs-providers"), Advice("dnf install libibverbs")]
     summary = going_without(fabric, _remaining(fabric))
     if not isinstance(verbs, Verbs):
         summary = going_without(fabric, (), 'NCCL will fall back to TCP: "Failed to open libibverbs.so[.1]"')
@@ -140,8 +140,8 @@ def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Findin
     else:
         error = next(each.open_error for each in verbs.devices if each.name == lost[0].device.name)
         observed = f"libibverbs cannot open {_ports(lost)}: {error}"
-        install = Advice("Install the rdma-core or OFED libraries that match the host's kernel driver.")
-    return _weighed(fail(summary, observed, fixes=[install, _TCP_IS_MEANT]), lost, wanted, fabric)
+        install = [Advice("Install the rdma-core or OFED libraries that match the host's kernel driver.")]
+    return _weighed(fail(summary, observed, fixes=[*install, _TCP_IS_MEANT]), lost, wanted, fabric)
 
 
 @check("rdma.registration", blame=CONTAINER_OR_NODE, after=["rdma.verbs", "limits.memlock"], assumes=_PREMISES)

@@ -32,9 +32,9 @@ _NO_SECRET = (
     r"(?i:true|false|none|null|yes|no|on|off)|[0-9]{1,3}(\.[0-9]+)?|\**|…|\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*|<[^<>]*>"
 )
 # What may stand between a name and its value: in a shell, JSON, YAML or Python, or Megatron's row of dots.
-_ASSIGNS = r"""(?:\\*["'])?\]?[ \t]*(?:=|:(?!:))[ \t]*(?:b(?=["']))?| \.{3,} """
-_FOLLOWS_OPTION = r"""(?:(?:\\*["'],?)?(?:[ \t]|\\?\r?\n)+|\\*["'],|\0)(?!["']?--|["']?-[a-zA-Z]\b)"""
-_UNQUOTED = r"""(?:(?![,;&][\w.-]{1,64}=|&&|\\+["'])(?:\\ |[^\s\0"']|(?<=\w)["'](?=\w)))*"""
+_ASSIGNS = r"""(?:\\{0,7}["'])?\]?[ \t]*(?:=|:(?!:))[ \t]*(?:b(?=["']))?| \.{3,} """
+_FOLLOWS_OPTION = r"""(?:(?:\\{0,7}["'],?)?(?:[ \t]|\\?\r?\n)+|\\{0,7}["'],|\0)(?!["']?--|["']?-[a-zA-Z]\b)"""
+_UNQUOTED = r"""(?:(?![,;&][\w.-]{1,64}=|&&|\\{1,7}["'])(?:\\ |[^\s\0"']|(?<=\w)["'](?=\w)))*"""
 _SENTENCE = r"(?:[A-Za-z][a-z]{0,11}|[A-Z]{2,5})[,.]? [a-z]"
 _SCHEME = r"(?i:bearer|basic|token|digest|negotiate) +"
 
@@ -188,7 +188,7 @@ def _value(text: str, name_at: int, link: str, start: int) -> tuple[int, int]:
     opening = lead[-1] if is_whole else ""
     if "\0" in (link, opening):
         return start, start + len(_match(r"[^\0]*", text, start))
-    quote = _match(r"""\\*["']""", text, start)
+    quote = _match(r"""\\{0,7}["']""", text, start)
     start += len(quote)
     start += len(_match(_SCHEME, text, start))
     if quote or opening:

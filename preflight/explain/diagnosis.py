@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from preflight.explain.catalogue.entries import Cause, Confidence
 from preflight.explain.origin import Origin
 from preflight.facts.node import Runtime
+from preflight.redaction import redact
 
 _LONGEST_QUOTE = 320
+# Where a long line was cut, a secret may have lost the name before it or the @ after it.
+_AFTER_A_CUT = r"""\A\0.{0,100}[^\s"',]*"""
+_BEFORE_A_CUT = r"(?:[:_.-]\S{0,200})?\0\Z"
 
 
 class Line(NamedTuple):
@@ -20,11 +25,17 @@ class Line(NamedTuple):
 
     @property
     def quote(self) -> str:
-        """The text, or as much of it around the match as a person will read."""
-        text = " ".join(self.text.split())
-        start = max(0, min(self.column - _LONGEST_QUOTE // 3, len(text) - _LONGEST_QUOTE))
+        """The text without secrets, or as much of it around the match as a person will read."""
+        head = re.sub(_AFTER_A_CUT, "…", self.text[: self.column])
+        tail = re.sub(_BEFORE_A_CUT, "…", self.text[self.column :])
+        text, column = _shown(head + tail), len(_shown(head))
+        start = max(0, min(column - _LONGEST_QUOTE // 3, len(text) - _LONGEST_QUOTE))
         end = start + _LONGEST_QUOTE
         return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+
+
+def _shown(text: str) -> str:
+    return " ".join(redact(text).split())
 
 
 class Suspect(NamedTuple):

@@ -8,8 +8,7 @@ from typing import Any
 from preflight import __version__
 from preflight.explain.advice import advice
 from preflight.explain.diagnosis import Diagnosis, Line
-from preflight.report.document import FORMAT
-from preflight.text import printable
+from preflight.report.document import FORMAT, printable_document
 
 
 def to_json(diagnosis: Diagnosis) -> str:
@@ -17,7 +16,7 @@ def to_json(diagnosis: Diagnosis) -> str:
         {
             "id": suspect.cause.id,
             "confidence": suspect.confidence,
-            "summary": printable(suspect.summary),
+            "summary": suspect.summary,
             "evidence": [_line(line) for line in suspect.evidence],
             "checks": suspect.cause.checks,
             "fixes": [step.text for step in advice(suspect.cause, diagnosis.runtime)],
@@ -27,9 +26,9 @@ def to_json(diagnosis: Diagnosis) -> str:
     ]
     nccl = [
         {
-            "hosts": [printable(host) for host in choice.hosts],
-            **{name: printable(getattr(choice, name)) or None for name in ("version", "interface", "transport")},
-            "devices": [printable(device) for device in choice.devices],
+            "hosts": choice.hosts,
+            **{name: getattr(choice, name) or None for name in ("version", "interface", "transport")},
+            "devices": choice.devices,
         }
         for choice in diagnosis.nccl
     ]
@@ -44,10 +43,10 @@ def to_json(diagnosis: Diagnosis) -> str:
         "training_finished": _line(diagnosis.finished),
         "nccl": nccl,
         "lines": diagnosis.lines,
-        "notes": [printable(note) for note in diagnosis.notes],
+        "notes": diagnosis.notes,
     }
-    return json.dumps(document, indent=1) + "\n"
+    return json.dumps(printable_document(document), indent=1) + "\n"
 
 
 def _line(line: Line | None) -> dict[str, Any] | None:
-    return {"file": printable(line.file), "line": line.number, "text": printable(line.quote)} if line else None
+    return {"file": line.file, "line": line.number, "text": line.quote} if line else None

@@ -18,6 +18,8 @@ STANDARD_INPUT = "-"
 BLOCK = MIB
 # A line that has to be cut repeats this much, so that no message is lost in the cut.
 OVERLAP = 400
+# Marks both sides of such a cut. The log's own are taken out.
+CUT = b"\0"
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]{0,32}[A-Za-z]")
@@ -60,18 +62,19 @@ def _files_under(top: str) -> Iterator[str]:
 
 def read_blocks(source: Source, note: Callable[[str], None], advance: Callable[[int], None]) -> Iterator[bytes]:
     """A block ends after a newline unless one line fills it. `advance` is told the bytes read from the disk."""
-    waiting, size = [], 0
+    waiting, size, start = [], 0, b""
     for chunk in _chunks(source, note, advance):
         waiting.append(chunk)
         size += len(chunk)
         if size >= BLOCK:
             data = b"".join(waiting)
             cut = data.rfind(b"\n") + 1
-            yield _plain(data[:cut] or data)
+            yield start + _plain(data[:cut] or data) + (b"" if cut else CUT)
+            start = b"" if cut else CUT
             waiting = [data[cut:] if cut else data[-OVERLAP:]]
             size = len(waiting[0])
     if size:
-        yield _plain(b"".join(waiting))
+        yield start + _plain(b"".join(waiting))
 
 
 def _plain(block: bytes) -> bytes:

@@ -13,7 +13,7 @@ from itertools import chain, compress, count
 from typing import Generic, TypeVar
 
 from preflight.explain.phrases import Phrase
-from preflight.explain.reading import OVERLAP
+from preflight.explain.reading import CUT, OVERLAP
 from preflight.text import MIB
 
 Owner = TypeVar("Owner")
@@ -133,4 +133,5 @@ def _keys(skeleton: bytes) -> Iterator[int]:
 def _pieces(line: bytes) -> Iterator[bytes]:
     for state in line.split(b"\r"):
         for start in range(0, max(len(state) - OVERLAP, 1), _LONGEST_PIECE - OVERLAP):
-            yield state[start : start + _LONGEST_PIECE]
+            end = start + _LONGEST_PIECE
+            yield CUT * (start > 0) + state[start:end] + CUT * (end < len(state))

@@ -11,7 +11,7 @@ from preflight.facts.site import Clock, CommandOutcome, Folder, Require, Service
 from preflight.probes.mounts import file_systems
 from preflight.probes.root import Root
 from preflight.redaction import redact
-from preflight.text import MIB
+from preflight.text import KIB
 
 _CACHE_VARIABLES = ("HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
 _TIME_ERROR = 5
@@ -81,5 +81,5 @@ def run_command(line: str) -> CommandOutcome:
         ["/bin/sh", "-c", line.encode()], cwd="/", env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     # With the lines before it, since one of them may say that the last is a secret.
-    ending = redact(os.fsdecode(finished.stdout.strip()[-MIB:]), variables)
+    ending = redact(finished.stdout.strip()[-64 * KIB :].decode(errors="surrogateescape"), variables)
     return CommandOutcome(finished.returncode, ending.rpartition("\n")[2][:300])

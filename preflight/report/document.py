@@ -40,13 +40,13 @@ def to_json(report: Report) -> str:
     if report.picture:
         document["cluster"] = picture_keys(report, report.picture)
     # A script may run these words, so they stay exactly as they were given.
-    return json.dumps({**_printable(document), "corrected_command": report.corrected_command}, indent=1) + "\n"
+    return json.dumps({**printable_document(document), "corrected_command": report.corrected_command}, indent=1) + "\n"
 
 
-def _printable(value: Any) -> Any:
+def printable_document(value: Any) -> Any:
     """JSON gets piped to terminals too, and strict readers refuse the escapes that stand for stray bytes."""
     if isinstance(value, dict):
-        return {printable(key): _printable(item) for key, item in value.items()}
+        return {printable(key): printable_document(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_printable(item) for item in value]
+        return [printable_document(item) for item in value]
     return "\n".join(map(printable, value.split("\n"))) if isinstance(value, str) else value
