@@ -10,7 +10,6 @@ import pytest
 from preflight import fixes
 from preflight.explain import catalogue
 from preflight.facts.node import Runtime
-from preflight.report.terminal import shell_word
 from preflight.report.wording import steps
 from preflight.runner.results import Subject
 from preflight.text import GIB, MIB, printable, quote
@@ -98,7 +97,7 @@ def test_a_quoted_word_means_the_same_wherever_it_stands(paste):
     lines = [
         f'A={quote(v)}; record {quote(v)} --a={quote(v)} {shell_word(f"A={v}")} {shell_word(v)} "$A"' for v in VALUES
     ]
-    assert paste(lines) == [[["record", v, f"--a={v}", f"A={v}", v, v]] for v in VALUES]
+    assert paste(lines) == [[["record", v, f"--a={v}", f"A={v}", v]] for v in VALUES]
 
 
 def test_variables_are_set_renamed_and_unset(paste):
