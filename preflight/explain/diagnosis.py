@@ -20,22 +20,18 @@ class Line(NamedTuple):
     file: str
     number: int
     text: str
-    # roughly where in the text the match is
+    # where the match is in the folded text, which has single spaces and one more in front
     column: int = 0
 
     @property
     def quote(self) -> str:
         """The text without secrets, or as much of it around the match as a person will read."""
-        head = re.sub(_AFTER_A_CUT, "…", self.text[: self.column])
-        tail = re.sub(_BEFORE_A_CUT, "…", self.text[self.column :])
-        text, column = _shown(head + tail), len(_shown(head))
+        text, column = " ".join(self.text.split()), max(self.column - 1, 0)
+        head, tail = re.sub(_AFTER_A_CUT, "…", text[:column]), re.sub(_BEFORE_A_CUT, "…", text[column:])
+        text, column = redact(head + tail), len(redact(head))
         start = max(0, min(column - _LONGEST_QUOTE // 3, len(text) - _LONGEST_QUOTE))
         end = start + _LONGEST_QUOTE
         return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
-
-
-def _shown(text: str) -> str:
-    return " ".join(redact(text).split())
 
 
 class Suspect(NamedTuple):

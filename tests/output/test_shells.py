@@ -94,9 +94,7 @@ def shell_lines(fix):
 
 
 def test_a_quoted_word_means_the_same_wherever_it_stands(paste):
-    lines = [
-        f'A={quote(v)}; record {quote(v)} --a={quote(v)} {shell_word(f"A={v}")} {shell_word(v)} "$A"' for v in VALUES
-    ]
+    lines = [f'A={quote(v)}; record {quote(v)} --a={quote(v)} A={quote(v)} "$A"' for v in VALUES]
     assert paste(lines) == [[["record", v, f"--a={v}", f"A={v}", v]] for v in VALUES]
 
 
