@@ -21,7 +21,12 @@ health() { on n2 preflight slurm health --config $1.toml --state-dir ${STATE:-st
 mended() { for _ in 1 2 3; do health good; done; }
 set_n2() { on n1 scontrol update nodename=n2 "$@"; }
 shown() { on n1 scontrol show node n2; }
-await() { until shown | grep -Eq " State=$1"; do sleep 0.2; done; }
+await() {
+    local end=$((SECONDS + 120))
+    until shown | grep -Eq " State=$1"; do [ $SECONDS -lt $end ] || { echo "never $1"; shown; exit 1; }; sleep 0.2; done
+}
+# Slurm takes a reboot for done if the last boot falls in the second of the request.
+reboot_n2() { sleep 2; on n1 scontrol reboot "$@" n2; await .*REBOOT_ISSUED; }
 see() { shown >$1.node; }
 back() { set_n2 state=resume; await 'IDLE '; health good; }
 occupy() { job=$(user sbatch --parsable -w n2 -c 2 -o /dev/null --wrap 'sleep 999'); await ALLOCATED; }
@@ -80,11 +85,11 @@ def test_reboots_registration_and_power_take_their_course(lab):
         lab,
         """occupy; health bad; on n1 scontrol reboot n2; mended; see requested
         on n1 scancel $job; await .*REBOOT_ISSUED; health good; see issued
-        restart -b; await 'IDLE.DRAIN '; on n1 scontrol reboot n2; await .*REBOOT_ISSUED
+        restart -b; await 'IDLE.DRAIN '; reboot_n2
         restart -b; await 'IDLE.DRAIN '; see twice; mended; await 'IDLE '
-        on n1 scontrol reboot n2; await .*REBOOT_ISSUED; health bad; restart -b; await IDLE; see booted_bad
+        reboot_n2; health bad; restart -b; await IDLE; see booted_bad
         await 'IDLE.DRAIN '; restart -b; await DOWN; see by_hand; mended; await 'IDLE '
-        health bad; on n1 scontrol reboot nextstate=down n2; await .*REBOOT_ISSUED; restart -b; await 'DOWN '
+        health bad; reboot_n2 nextstate=down; restart -b; await 'DOWN '
         mended; see kept_down; back
         health bad; mount -o remount,size=1m tmpfs; restart; await .*INVALID_REG; mended; see invalid
         mount -o remount,size=16m tmpfs; restart; await 'IDLE.DRAIN '; health good; await 'IDLE '
