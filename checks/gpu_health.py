@@ -132,9 +132,8 @@ def memory_repair(job_gpus: JobGpus) -> Finding:
     Ampere and later remap rows; earlier GPUs retire pages. A failed remap, or 63 retired pages, means that the
     GPU has run out of spares, and fails. A pending repair warns: it takes effect at the next reset or reboot.
 
-    Why a failure is certain: the GPU can no longer take bad memory out of use. A failed remap is NVIDIA's ground
-    for a replacement ("RMA Policy Thresholds for Row-Remapping"), and 63 pages is the limit at which DCGM fails a
-    GPU.
+    Why a failure is certain: the GPU can no longer take bad memory out of use. NVIDIA's Xid catalogue (64) asks for
+    a reset and a support case after a failed remap, and 63 pages is the limit at which DCGM fails a GPU.
     """
     gpus = job_gpus.visible
     spent = {gpu: "failed to remap a row" for gpu in gpus if gpu.remap_failed}

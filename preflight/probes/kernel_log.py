@@ -28,7 +28,7 @@ _HARDWARE_ERRORS = (
 # The words with which the kernel says that such an error is mended, and those with which it gives up.
 _OUTCOMES = {
     "a fatal PCIe error": ("(?i)device recovery successful", "(?i)device recovery failed"),
-    "a lost NVMe drive": ("default/read/poll queues", "after (reset|probe) failure"),
+    "a lost NVMe drive": ("nvme[0-9]+: [0-9/]+ default/read/poll queues", "after (reset|probe) failure"),
 }
 
 
