@@ -12,6 +12,7 @@ from preflight.job.hostlist import compress
 from preflight.predict.addresses import in_subnet, to_number
 from preflight.predict.blame import apportion
 from preflight.predict.interfaces import flaw
+from preflight.predict.name_list import naming
 from preflight.stock_advice import stock_advice
 from preflight.text import counted, quote
 
@@ -65,7 +66,8 @@ def paths(cluster: Cluster) -> Finding:
     fixes = [fix]
     if shown[0].rail.role.startswith("socket"):
         first_rails = sorted({each.interface for member in cluster.members for each in member.rails[:1]})
-        fixes.insert(bool(binding), SetVariable("NCCL_SOCKET_IFNAME", "=" + ",".join(first_rails)))
+        present = (each.interface for member in cluster.members for each in member.rails)
+        fixes.insert(bool(binding), SetVariable("NCCL_SOCKET_IFNAME", naming(first_rails, present)))
     is_needed = _is_any_needed(binding, tried, cluster)
     summary = summary if is_needed else "a path is blocked, and the job will hang if it needs that one"
     finding = fail(summary, joined(lines), fixes=fixes).on(names_of(cluster, at_fault))

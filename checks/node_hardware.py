@@ -63,6 +63,8 @@ def expected_ports(policy: Policy, rdma: Rdma | None) -> Finding:
     """The node has the RDMA ports that the site expects.
 
     Under `[expect]`: at least `ports` active ones of `min_rate` Gb/s or more. Slower ones beside them are fine.
+
+    Why a failure is certain: it is the site's own policy, against the kernel's list of ports.
     """
     expect, active = policy.expect, inventory.active_ports(rdma)
     if expect.ports is None and expect.min_rate is None:
@@ -176,6 +178,9 @@ def flaps(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[Nvml],
 
     Fails once `link_downed` has grown by 3 within 24 hours (`link_flaps`, `window_hours`). The count since boot
     says nothing, so the first run only takes a reading. A storage or management port only warns.
+
+    Why a failure is certain: the adapter itself counts each loss of its link, and the threshold is the site's to
+    set. NVIDIA's NVSentinel takes a single one as fatal.
     """
     downs = {port: _growth(history, port, ("link_downed",)) for port in _followed(history)}
     if flapping := [port for port, count in downs.items() if count >= max(1, policy.thresholds.link_flaps)]:
@@ -192,6 +197,9 @@ def link_errors(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[
     Fails where symbol, receive, integrity and overrun errors together grow by more than 120 an hour
     (`link_errors_per_hour`), averaged over the readings in the window, and over no less than an hour. A storage or
     management port only warns.
+
+    Why a failure is certain: the adapter itself counts the errors, and the threshold is the site's to set. The
+    default is the rate of symbol errors that NVIDIA's NVSentinel takes as fatal.
     """
     names = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
     if not _followed(history):

@@ -165,7 +165,7 @@ CASES = [
         "cluster.paths",
         "warn",
         "each node's own bridge",
-        "NCCL_SOCKET_IFNAME='=eth0'",
+        "NCCL_SOCKET_IFNAME=eth0",
         cluster=paths(lambda a, b: b == 1, role="socket1", address="10.0.0.2", count=2),
     ),
     case("cluster.paths", "fail", "a sidecar", "Istio", cluster=paths(lambda a, b: True, "intercepted")),
