@@ -32,7 +32,9 @@ _NO_SECRET = (
     r"(?i:true|false|none|null|yes|no|on|off)|[0-9]{1,3}(\.[0-9]+)?|\**|…|\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*|<[^<>]*>"
 )
 # What may stand between a name and its value: in a shell, JSON, YAML or Python, or Megatron's row of dots.
-_ASSIGNS = r"""(?:\\{0,7}["'])?\]?[ \t]*(?:=|:(?!:))[ \t]*(?:b(?=["']))?| \.{3,} """
+_ASSIGNS = r"""(?:\\{0,7}["'])?\]?[ \t]*(?:=|:(?!:))[ \t]*| \.{3,} """
+# Kubernetes and the clouds list a variable as a name and a value.
+_VALUE_KEY = r"""(?i)\\{0,7}["']?,?\s{0,40}\\{0,7}["']?value\\{0,7}["']?: ?"""
 _FOLLOWS_OPTION = r"""(?:(?:\\{0,7}["'],?)?(?:[ \t]|\\?\r?\n)+|\\{0,7}["'],|\0)(?!["']?--|["']?-[a-zA-Z]\b)"""
 _UNQUOTED = r"""(?:(?![,;&][\w.-]{1,64}=|&&|\\{1,7}["'])(?:\\ |[^\s\0"']|(?<=\w)["'](?=\w)))*"""
 _SENTENCE = r"(?:[A-Za-z][a-z]{0,11}|[A-Z]{2,5})[,.]? [a-z]"
@@ -45,6 +47,9 @@ _SHAPES = (
     ("@", r"""(?i:https?)://([^\s\0/:"']{1,2048})@"""),
     ("@", r"""(?<![^\s\0="',])[\w.-]{1,64}:(?![:/])([^\s\0/"']{1,256})@(?!sha256:)[a-z0-9\[]"""),
     ("bearer ", r"\b[Bb]earer +(?=[a-z]{0,15}[A-Z0-9_]|[a-z]{16})([\w.~+/=-]{8,})"),
+    # Most keys are a dictionary's, so only a long value with a digit in it tells.
+    ("key", r"""(?i:key)["']?(?:[=\0]|: |(?<=[-_]key) )["']?(?=[A-Za-z+/]{0,40}[0-9])([A-Za-z0-9+/=]{16,})"""),
+    ("signature=", r"Signature=([\w%+/=]{16,})"),
     ("hf_", r"(?<![A-Za-z0-9])(hf_[A-Za-z0-9]{20,})"),
     ("gh", r"(?<![A-Za-z0-9])(gh[pousr]_[A-Za-z0-9]{20,})"),
     ("pat", r"(?<![A-Za-z0-9])((?:github_pat_|glpat-|dckr_pat_)[\w-]{20,})"),
@@ -60,7 +65,10 @@ _SHAPES = (
     ("hooks.slack", r"hooks\.slack\.com/services/([\w/]+)"),
     ("private key-", r"PRIVATE KEY-----((?:[\w+/=\s]|\\n){20,})"),
     ("wandb", r"\bwandb[ \0]+login[ \0]+(?:--[a-z]+[ \0]+){0,3}([\w-]{20,})"),
-    ("login", r"""\blogin[ \0](?:[^\n;|&]{0,200}?[ \0])?-p[ \0]["']?([^\s\0"']+)"""),
+    (
+        "login",
+        r"""(?:docker|podman|nerdctl|registry)[ \0]login[ \0](?:[^\n;|&]{0,200}?[ \0])?-p[ \0]["']?([^\s\0"']+)""",
+    ),
     ("sshpass", r"""\bsshpass[ \0]-p[ \0]?["']?([^\s\0"']+)"""),
     ("curl", r"""\bcurl\b[^\n;|&]{0,200}?[ \0](?:-u|--user)[ \0][^\s\0:]{0,64}:([^\s\0"']+)"""),
 )
@@ -82,7 +90,7 @@ def is_secret_name(name: str) -> bool:
         return False
     parts = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower())
     before, last = ["", *parts][-2:]
-    if last in _ABOUT or (name.startswith("--") and parts[0] in ("no", "use")):
+    if last in _ABOUT or name.startswith(("--no-", "--no_")):
         return parts[-3:] == ["access", "key", "id"] or parts[-2:] == ["webhook", "url"]
     # Capitals mark a variable. Among options, --sort_key and --token_dropout are the more usual.
     is_variable = name.removeprefix("-e").isupper() and len(parts) > 1
@@ -93,7 +101,11 @@ def is_secret_name(name: str) -> bool:
         if part == "key" and (previous in _KINDS_OF_KEY or (is_variable and part == last)):
             return True
     if last in ("pass", "pwd", "pat"):
-        return is_variable or name == "--pass" or before in ("db", "user", "admin", "proxy", "smtp", "redis")
+        return (
+            is_variable
+            or name in ("--pass", "PASS", "Pwd")
+            or before in ("db", "user", "admin", "proxy", "smtp", "redis")
+        )
     return (
         last in _AT_THE_END or name in ("--key", "sig") or parts[-2:] in (["amz", "signature"], ["goog", "signature"])
     )
@@ -151,6 +163,9 @@ def _has_hint(text: str) -> bool:
 
 
 def _spans(text: str) -> list[tuple[int, int, str]]:
+    # Most texts of a report are a short word, or empty.
+    if len(text) < 20 and (text.isalpha() or not text):
+        return []
     lowered = text.lower()
     shaped = [found for hint, shape in _SHAPES if hint in lowered for found in re.finditer(shape, text)]
     spans = [*_named(text), *((*found.span(1), "") for found in shaped if not re.fullmatch(_NO_SECRET, found[1]))]
@@ -165,11 +180,11 @@ def _spans(text: str) -> list[tuple[int, int, str]]:
 
 def _named(text: str) -> Iterator[tuple[int, int, str]]:
     position = 0
-    for name in re.finditer(r"-{0,2}\w[\w-]*", text) if _has_hint(text) else ():
+    for name in re.finditer(r"-{0,2}\w[\w-]*(?:\.key\b)?", text) if _has_hint(text) else ():
         if name.start() < position or not is_secret_name(name[0]):
             continue
-        link = _match(_ASSIGNS, text, name.end())
-        if not link and name[0].startswith("-"):
+        link = _match(_ASSIGNS, text, name.end()) or _match(_VALUE_KEY, text, name.end())
+        if not link and (name[0].startswith("-") or text.endswith(("setenv ", "ENV ", "('", '("'), 0, name.start())):
             link = _match(_FOLLOWS_OPTION, text, name.end())
         # After `NAME= ` comes the next word of a command, not a value.
         if not link or link == "= ":
@@ -188,6 +203,7 @@ def _value(text: str, name_at: int, link: str, start: int) -> tuple[int, int]:
     opening = lead[-1] if is_whole else ""
     if "\0" in (link, opening):
         return start, start + len(_match(r"[^\0]*", text, start))
+    start += len(_match(r"""[b$](?=["'])""", text, start))
     quote = _match(r"""\\{0,7}["']""", text, start)
     start += len(quote)
     start += len(_match(_SCHEME, text, start))

@@ -22,6 +22,9 @@ Command '['python', 'train.py', '--hf_token', '§', '--lr', '1']' returned non-z
 os.environ["HF_TOKEN"] = "§"
   hf_token ........................ §
 password: §
+{"name": "HF_TOKEN", "value": "§"} ('DB_PASSWORD', '§')
+setenv HF_TOKEN §
+train.py --use_auth_token § wandb.key=§ --hf_token=$'§' Server=db;Pwd=§;
 pip install git+https://me:§@example.org/a.git https://§@example.org/b
 redis://:§@cache:6379/0
 https_proxy=me:§@proxy:3128
@@ -37,6 +40,7 @@ HF_TOKEN=$HF_TOKEN WANDB_API_KEY="${KEY}" HF_TOKEN= python --token "$(cat token)
 docker run -e HF_TOKEN -u 1000:1000 -p 80:80 ubuntu:22.04@sha256:0123 docker://ubuntu:22.04@sha256:0123
 train.py --use_auth_token --sort_key length --token --verbose use_auth_token=True token=None
 ssh://git@example.org/a.git http://example.org:8080/a@b me@example.org:path memcpy@GLIBC_2.14
+srun -w login -p gpu
 KeyError: 'lr'; signal: SIGKILL; 35.2 ms/token: 35.2; forward pass: 1234; key: 12345
 Invalid token: it has expired
 """.strip().split("\n")
@@ -63,6 +67,7 @@ def test_what_only_looks_like_one_stays(text):
         ("PASSWORD='it'\"'\"'s' x", "PASSWORD='***' x"),
         ('{"password": "a\\"b", "c": 1}', '{"password": "***", "c": 1}'),
         ("s3://id:a/b@c@bucket/x", "s3://id:***@bucket/x"),
+        ("--s3-key 0123456789abcdef --text-key column_1", "--s3-key *** --text-key column_1"),
         ("token='cut off", "token='***"),
         *((f"as {start}{'aB3' * 12}.", "as ***.") for start in ("hf_", "ghp_", "glpat-", "sk-", "nvapi-")),
     ],

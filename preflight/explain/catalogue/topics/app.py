@@ -27,7 +27,7 @@ CAUSES = (
         "app.gpu_memory",
         "The job ran out of GPU memory.",
         "Lower the batch size or sequence length, checkpoint activations, or shard the model.",
-        "If much is reserved but unallocated, export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        "If much is reserved but unallocated: export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
     ),
     Cause(
         "app.kv_cache",

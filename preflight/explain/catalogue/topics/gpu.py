@@ -94,7 +94,7 @@ CAUSES = (
         "gpu.mig",
         "CUDA offers fewer devices than NVML counted: MIG is on, or CUDA_VISIBLE_DEVICES changed after torch was "
         "imported.",
-        "Turn MIG off (nvidia-smi -mig 0) or give each process one slice.",
+        "Turn MIG off with `nvidia-smi -mig 0`, or give each process one slice.",
         "Set CUDA_VISIBLE_DEVICES before the script starts.",
         checks="gpu.mig gpu.visible",
     ),

@@ -88,7 +88,7 @@ CAUSES = (
         "launch.preflight",
         "preflight stopped the job before it started.",
         "Apply the fix under each FAIL in this log.",
-        "Start the job all the same with PREFLIGHT_WARN_ONLY=1.",
+        "Start the job all the same: export PREFLIGHT_WARN_ONLY=1",
     ),
     Cause(
         "launch.mpi_transport",

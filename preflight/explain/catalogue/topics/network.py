@@ -26,8 +26,8 @@ CAUSES = (
     Cause(
         "net.interface",
         "NCCL chose an interface that the other nodes cannot reach.",
-        "Set NCCL_SOCKET_IFNAME to the interface that leads to the other nodes, as in NCCL_SOCKET_IFNAME=eth0; "
-        "`ip route get PEER` names it.",
+        "Set NCCL_SOCKET_IFNAME to the interface that leads to the other nodes, as in "
+        "`export NCCL_SOCKET_IFNAME=eth0`; `ip route get PEER` names it.",
         checks="net.nccl_address net.nccl_route net.nccl_sockets",
         command=ACROSS_NODES,
     ),

@@ -34,7 +34,7 @@ CAUSES = (
     Cause(
         "rdma.selection",
         "NCCL_IB_HCA selects other ports than were meant; it matches by prefix.",
-        "Name the ports exactly, as in NCCL_IB_HCA='=mlx5_0,mlx5_1', or unset it.",
+        "Unset NCCL_IB_HCA, or name the ports exactly, as in: export NCCL_IB_HCA='=mlx5_0,mlx5_1'",
         checks="rdma.selection",
     ),
     Cause(
@@ -57,7 +57,7 @@ CAUSES = (
         "rdma.link",
         "An RDMA port is down, or its link failed or was congested while the job ran.",
         "Have the port, its cable and its switch looked at (ibstat, mlxlink); exclude the node until then.",
-        "To ride out short flaps, export NCCL_IB_TIMEOUT=22.",
+        "To ride out short flaps: export NCCL_IB_TIMEOUT=22",
         checks="rdma.ports rdma.flaps rdma.errors",
     ),
     Cause(

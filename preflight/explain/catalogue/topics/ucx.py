@@ -25,7 +25,7 @@ CAUSES = (
     Cause(
         "ucx.interface",
         "UCX's TCP transport uses every interface, and one of them does not lead to the other nodes.",
-        "Set UCX_NET_DEVICES to the devices that do, as in UCX_NET_DEVICES=mlx5_0:1,eth0.",
+        "Set UCX_NET_DEVICES to the devices that do, as in: export UCX_NET_DEVICES=mlx5_0:1,eth0",
         checks="ucx.devices cluster.paths",
         command=ACROSS_NODES,
     ),
