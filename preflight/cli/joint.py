@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from preflight.cli.session import Session
-from preflight.cluster.place import MeetingPlace, find_place
+from preflight.cluster.place import MeetingPlace, find_place, find_siblings
 from preflight.errors import InputError
 from preflight.facts.job import Job
-from preflight.job.scheduler import has_own_gpus
+from preflight.job.scheduler import has_own_gpus, slurm_step
 from preflight.launch import tell
 from preflight.runner.results import Report, Result
 from preflight.text import printable
@@ -32,6 +32,10 @@ class Joint(NamedTuple):
     report: Report | None = None
     # True where the host's copy of this report lands in the same log
     is_repeat: bool = False
+    # the ids of the findings that another task prints into the same log
+    printed_elsewhere: frozenset[str] = frozenset()
+    # True where no task of this node may have said why it stops
+    owes_a_reason: bool = False
 
 
 def check_together(session: Session, launch: Sequence[str], launching: bool) -> Joint:
@@ -68,8 +72,32 @@ def check_together(session: Session, launch: Sequence[str], launching: bool) -> 
 
 def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Joint:
     selection, host = session.selection(), session.host()
-    report = session.judge(session.gather(job, variables), host, selection)
-    return Joint(report.stops(session.options["strict"]) and not session.options.get("warn_only"), report)
+
+    def judge() -> Report:
+        return session.judge(session.gather(job, variables), host, selection)
+
+    # These are preflight's own variables, since the launch line may clear the job's.
+    step = slurm_step(os.environ)
+    tasks = find_siblings(job, os.environ, step)
+    shared: set[str] = set()
+    printed: set[str] = set()
+    if tasks or step is not None:
+        from preflight.cluster import repeats
+
+        shared = repeats.left_to_the_first_task(job, os.environ)
+        report, printed = repeats.judge_beside(tasks, judge, session.last_acts) if tasks else (judge(), printed)
+    else:
+        report = judge()
+    problems = {each.id for each in report.results if each.is_problem}
+    elsewhere = problems & (shared | printed)
+    stops = report.stops(session.options["strict"]) and not session.options.get("warn_only")
+    return Joint(
+        stops,
+        report,
+        bool(elsewhere) and elsewhere == problems,
+        frozenset(elsewhere),
+        stops and bool(elsewhere - printed),
+    )
 
 
 def _own_gpu_findings(session: Session, job: Job, variables: Mapping[str, str]) -> tuple[SharedResult, ...]:

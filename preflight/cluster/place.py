@@ -69,7 +69,7 @@ def find_place(job: Job, variables: Mapping[str, str], launching: bool) -> Meeti
     names = tuple(hostlist.expand(listed))
     job_id = variables.get("SLURM_JOB_ID", "")
     key = {name: value for name, value in (("rendezvous", job.identity), ("slurm", job_id)) if value}
-    siblings = None if job.described_by == "command" else _siblings(job, variables, step)
+    siblings = None if job.described_by == "command" else find_siblings(job, variables, step)
     hosts = job.is_host if job.rendezvous == "c10d" else None if job.node_rank is None else job.node_rank == 0
     if len(names) != job.nnodes:
         names = ()
@@ -103,7 +103,7 @@ def _obstacle(job: Job, launching: bool, in_step: bool) -> str | None:
     return "the launcher may use another master" if "master" in job.guessed and not in_step else None
 
 
-def _siblings(job: Job, variables: Mapping[str, str], step: int | None) -> Siblings | None:
+def find_siblings(job: Job, variables: Mapping[str, str], step: int | None) -> Siblings | None:
     for rank_name, count_name, job_name in _MPI_VARIABLES:
         local_rank, count = number(variables.get(rank_name)), positive(variables.get(count_name))
         if local_rank is not None and count:

@@ -25,7 +25,7 @@ from preflight.facts.codec import decode, encode
 # The tasks of a node start together, so one that is later than this is not coming.
 _START_SECONDS = 10
 # a little over the default deadline of the GPU driver
-_PROBING_SECONDS = 100
+PROBING_SECONDS = 100
 _STOP, _GO = b"1", b"0"
 
 
@@ -45,9 +45,9 @@ def _is_ours(connection: socket.socket) -> bool:
 
 
 class Leader:
-    def __init__(self, siblings: Siblings) -> None:
+    def __init__(self, siblings: Siblings, seconds: float = _START_SECONDS) -> None:
         self._number = siblings.number - 1
-        self._deadline = time.monotonic() + _START_SECONDS
+        self._deadline = time.monotonic() + seconds
         self._followers: list[socket.socket] = []
         self._listener = socket.socket(socket.AF_UNIX)
         with contextlib.suppress(OSError):
@@ -64,10 +64,13 @@ class Leader:
         return heard
 
     def release(self, stops: bool) -> None:
+        self.send(_STOP if stops else _GO)
+
+    def send(self, message: bytes) -> None:
         self._let_in()
         for follower in self._followers:
             with follower, contextlib.suppress(OSError):
-                follower.send(_STOP if stops else _GO)
+                follower.sendall(message)
 
     def _let_in(self) -> None:
         with self._listener, contextlib.suppress(OSError):
@@ -78,7 +81,7 @@ class Leader:
                 spare_tries -= left <= 0
                 self._listener.settimeout(max(0, left))
                 follower = self._listener.accept()[0]
-                follower.settimeout(_PROBING_SECONDS)
+                follower.settimeout(PROBING_SECONDS)
                 if _is_ours(follower):
                     self._followers.append(follower)
                 else:
@@ -87,16 +90,26 @@ class Leader:
 
 def follow(siblings: Siblings, findings: Callable[[], tuple[SharedResult, ...]]) -> bool | None:
     """Whether the job is stopped; None if there is no first task to ask, or it died."""
-    deadline = time.monotonic() + _START_SECONDS
+    connection = connect(siblings, _START_SECONDS)
+    if connection is None:
+        return None
+    with connection:
+        return _ask(connection, findings)
+
+
+def connect(siblings: Siblings, seconds: float) -> socket.socket | None:
+    """A connection to the node's first task, if that listens in time."""
+    deadline = time.monotonic() + seconds
     while True:
-        is_last_try = time.monotonic() > deadline
+        is_last_try = time.monotonic() >= deadline
         for address in _addresses(siblings):
-            with socket.socket(socket.AF_UNIX) as connection:
-                # A listener that never accepts would otherwise hold this task once its queue is full.
-                connection.setblocking(False)
-                if connection.connect_ex(address) == 0 and _is_ours(connection):
-                    connection.setblocking(True)
-                    return _ask(connection, findings)
+            connection = socket.socket(socket.AF_UNIX)
+            # A listener that never accepts would otherwise hold this task once its queue is full.
+            connection.setblocking(False)
+            if connection.connect_ex(address) == 0 and _is_ours(connection):
+                connection.setblocking(True)
+                return connection
+            connection.close()
         if is_last_try:
             return None
         time.sleep(0.05)

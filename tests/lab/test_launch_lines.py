@@ -28,7 +28,7 @@ def test_accelerates_nodes_meet_by_its_config_file_and_the_job_starts(lab):
         assert (lab.status(name), "3 nodes met" in output, "sum 3" in output) == (0, True, True), output
 
 
-def test_the_variables_behind_srun_are_the_ones_that_its_tasks_get(lab):
+def test_what_sruns_tasks_get_and_what_they_print(lab):
     compared = "\n".join(
         f"""record real{at} srun -n1 {options} /usr/bin/env; record read{at} preflight snapshot -- srun {options} env"""
         for at, options in enumerate(EXPORTS)
@@ -43,9 +43,11 @@ def test_the_variables_behind_srun_are_the_ones_that_its_tasks_get(lab):
         guarded named --export NCCL_SOCKET_IFNAME=eth0 /usr/bin/printenv NCCL_SOCKET_IFNAME
         guarded both --export ALL,NCCL_SOCKET_IFNAME=eth0 /usr/bin/printenv NCCL_SOCKET_IFNAME
         guarded inherited /bin/echo started
-        unset NCCL_SOCKET_IFNAME; guarded own /bin/echo -N 64"""
+        record shared srun -K -c1 -N1 -n2 preflight run --backend nccl -- echo started
+        unset NCCL_SOCKET_IFNAME; guarded own /bin/echo -N 64
+        record crowded srun -c1 -n4 preflight run -- torchrun --nnodes 2 --master-addr n1 t.py"""
     )
-    lab.run(". $LAB/slurm.sh; user sbatch --wait -N2 -o job.log job.sh", seconds=300)
+    lab.run(". $LAB/slurm.sh; user sbatch --wait -N2 -c2 -o job.log job.sh", seconds=300)
     for at, options in enumerate(EXPORTS):
         real = dict(line.removeprefix("0: ").partition("=")[::2] for line in lab.output(f"real{at}").splitlines())
         read = json.loads(lab.output(f"read{at}"))["environment"]["variables"]
@@ -59,4 +61,6 @@ def test_the_variables_behind_srun_are_the_ones_that_its_tasks_get(lab):
         "inherited": "",
         "own": "-N 64\n" * 2,
     }
+    assert lab.status("shared") and lab.output("shared").count("FAIL  net.nccl_interface") == 1, lab.output("shared")
+    assert (lab.status("crowded"), lab.output("crowded").count("launch.tasks")) == (1, 1), lab.output("crowded")
     assert "srun keeps the inherited" in " ".join(lab.output("both").split()) and "2 nodes" in lab.output("own")

@@ -60,8 +60,17 @@ def _announce(session: Session, joint: Joint, has_job: bool) -> None:
         except InputError as error:
             tell(printable(str(error)))
         format = "text"
-    if joint.is_repeat and format == "text":
-        return
-    offer(session.render(joint.report, format, sys.stderr, brief=True), sys.stderr)
+    report = joint.report
+    if format == "text":
+        if joint.owes_a_reason:
+            # The step's first task prints the finding, but may be ended before it has.
+            reasons = (each.observed for each in report.results if each.id in joint.printed_elsewhere)
+            tell(printable(f"stopping here too: {next(reasons)}"))
+        if joint.is_repeat:
+            return
+        report = report._replace(
+            results=tuple(each for each in report.results if each.id not in joint.printed_elsewhere)
+        )
+    offer(session.render(report, format, sys.stderr, brief=True), sys.stderr)
     if joint.stops and has_job and format == "text":
         tell("the job was not started; --warn-only or PREFLIGHT_WARN_ONLY=1 starts it anyway")
