@@ -29,7 +29,7 @@ from preflight.cluster.messages import (
 from preflight.cluster.participant import Participant
 from preflight.cluster.path_plan import PathPlan, Probe
 from preflight.cluster.targets import is_dialable
-from preflight.cluster.verdict import Jury
+from preflight.cluster.verdict import Arbiter
 from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail, Trial
 from preflight.job.hostlist import compress
 from preflight.text import natural
@@ -40,8 +40,8 @@ _FAILURES_NEEDED, _MOST_ROUNDS = 2, 5
 
 
 class Host:
-    def __init__(self, lobby: Lobby, participant: Participant, jury: Jury, trial_seconds: float) -> None:
-        self._lobby, self._participant, self._jury, self._trial_seconds = lobby, participant, jury, trial_seconds
+    def __init__(self, lobby: Lobby, participant: Participant, arbiter: Arbiter, trial_seconds: float) -> None:
+        self._lobby, self._participant, self._arbiter, self._trial_seconds = lobby, participant, arbiter, trial_seconds
         self._seats: list[Seat] = []
         self._cluster = Cluster(())
 
@@ -59,7 +59,9 @@ class Host:
             lobby.close_door()
             self._take_places()
             cluster = self._cluster._replace(gap=gap)
-            await self._announce(self._jury.verdicts(cluster, self._hellos, self._own_place, lobby.trust.knows_nodes))
+            await self._announce(
+                self._arbiter.verdicts(cluster, self._hellos, self._own_place, lobby.trust.knows_nodes)
+            )
             return await own_part
         finally:
             lobby.close_door()
@@ -95,7 +97,7 @@ class Host:
         if not self._seats:
             self._seats = sorted(self._lobby.seats, key=lambda seat: natural(seat.hello.member.name))
             members = tuple(hello.member for hello in self._hellos)
-            self._cluster = Cluster(members, self._jury.launching, is_proven=self._lobby.trust.has_proof)
+            self._cluster = Cluster(members, self._arbiter.launching, is_proven=self._lobby.trust.has_proof)
 
     async def _agenda(self) -> Gap | None:
         if gap := await self._lobby.fill():
@@ -158,7 +160,7 @@ class Host:
         for processes, reason in ((0, "--deep was not given on"), (-1, "no torch was found on")):
             if names := [hello.member.name for hello in self._hellos if hello.processes == processes]:
                 return f"{reason} {compress(names)}"
-        if self._jury.whole(self._cluster, self._hellos, self._own_place).stops:
+        if self._arbiter.whole(self._cluster, self._hellos, self._own_place).stops:
             return "the other failures come first"
         return "" if all(map(self._store_address, range(len(self._seats)))) else "a node has no address to connect to"
 

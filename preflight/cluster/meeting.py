@@ -23,7 +23,7 @@ from preflight.cluster.place import MeetingPlace
 from preflight.cluster.relay import hand_over
 from preflight.cluster.sharing import share
 from preflight.cluster.trust import Trust
-from preflight.cluster.verdict import Jury, merged
+from preflight.cluster.verdict import Arbiter, merged
 from preflight.facts import Fact, known
 from preflight.facts.cluster import Cluster, Gap
 from preflight.facts.network import Path, Port
@@ -75,16 +75,18 @@ def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Re
     processes = reducer.processes if reducer else -settings.deep
     hello = Hello(member, _findings(report), 0, "", 0, 0, settings.strict, settings.warn_only, processes)
     participant = Participant(hello, reducer, max(settings.deadline, time.monotonic() + 1), settings.show)
-    jury = Jury(snapshot, settings.selection, settings.launching, place.host)
+    arbiter = Arbiter(snapshot, settings.selection, settings.launching, place.host)
     with _more_files(place.nodes):
-        result, has_hosted, torch_clients = _run(_take_part(place, _owns(place, snapshot), participant, jury, settings))
+        result, has_hosted, torch_clients = _run(
+            _take_part(place, _owns(place, snapshot), participant, arbiter, settings)
+        )
         if isinstance(result, Gap):
             if result.kind == "unreached":
                 report = _without_net_master(report, judge(snapshot))
             # A launcher may go to another master than the one that was guessed.
             gap = result._replace(proof=result.proof and "master" not in snapshot.job.guessed)
             alone = Cluster((member,), settings.launching, gap)
-            verdict = jury.whole(alone, [hello._replace(results=_findings(report))], 0)
+            verdict = arbiter.whole(alone, [hello._replace(results=_findings(report))], 0)
         else:
             verdict = result
         stops = verdict.stops and not settings.warn_only
@@ -133,7 +135,7 @@ def _reducer(snapshot: Snapshot, settings: Settings) -> Reducer | None:
 
 
 async def _take_part(
-    place: MeetingPlace, owns: bool, participant: Participant, jury: Jury, settings: Settings
+    place: MeetingPlace, owns: bool, participant: Participant, arbiter: Arbiter, settings: Settings
 ) -> _Ending:
     trust = await Trust.find(place, settings.variables)
     guest = Guest(place, participant, trust)
@@ -141,7 +143,7 @@ async def _take_part(
     if listener is None:
         return _Ending(await guest.join())
     lobby = Lobby(place, trust, participant.deadline, settings.launching)
-    host = Host(lobby, participant, jury, settings.timeout or _TRIAL_SECONDS)
+    host = Host(lobby, participant, arbiter, settings.timeout or _TRIAL_SECONDS)
     presiding = asyncio.ensure_future(host.preside(listener))
     if not owns:
         # The address may be a service or a NAT in front of this node, or another node that also says it is rank 0.

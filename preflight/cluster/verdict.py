@@ -26,7 +26,7 @@ _ABOUT_PATHS = ("cluster.paths", "cluster.names")
 _OF_THE_WHOLE_JOB = ("cluster.meeting", "cluster.all_reduce", "cluster.bandwidth", "cluster.rdma")
 
 
-class Jury(NamedTuple):
+class Arbiter(NamedTuple):
     snapshot: Snapshot
     selection: set[str] | None
     launching: bool

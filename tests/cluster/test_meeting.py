@@ -182,6 +182,7 @@ def test_a_task_that_is_bound_to_its_own_gpu_speaks_for_it(meeting, with_gpus):
     status, report, output = outcome(host)
     assert (status, output, report.result("gpu.ecc")["nodes"]) == (1, "", ["n1"])
     assert [each.wait(40) for each in others] == [1, 1]
+    assert "fix for gpu.ecc" in others[1].stderr.read()
 
 
 def test_the_page_keeps_outside_text_as_text(meeting, tmp_path):

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.joint import check_together
 from preflight.cli.session import Session
+from preflight.cli.together import check_together
 
 
 @click.command("cluster", context_settings=shared.LAUNCH_SETTINGS)
@@ -26,7 +26,7 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
     Start it once on each node, as the job would be started. It launches nothing.
     """
     with Session(options) as session:
-        joint = check_together(session, launch, launching=False)
-        if joint.report and not (joint.is_repeat and options["format"] != "json" and not options["output"]):
-            session.deliver(joint.report)
-    return int(joint.stops)
+        decision = check_together(session, launch, launching=False)
+        if decision.report and not (decision.is_repeat and options["format"] != "json" and not options["output"]):
+            session.deliver(decision.report)
+    return int(decision.stops)

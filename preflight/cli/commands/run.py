@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.joint import Joint, check_together
 from preflight.cli.session import Session
+from preflight.cli.together import Decision, check_together
 from preflight.errors import InputError
 from preflight.launch import become, offer, tell
 from preflight.text import printable
@@ -36,13 +36,13 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
     try:
         if not options["disable"]:
             with Session(options, forgiving=True) as session:
-                joint = check_together(session, launch, launching=True)
-                stops = joint.stops
-                _announce(session, joint, has_job=bool(launch))
-                if stops and joint.report:
+                decision = check_together(session, launch, launching=True)
+                stops = decision.stops
+                _announce(session, decision, has_job=bool(launch))
+                if stops and decision.report:
                     from preflight.containers.termination import leave_termination_message
 
-                    leave_termination_message(joint.report)
+                    leave_termination_message(decision.report)
     except Exception as error:
         tell(printable(f"internal error: {error!r}") + ("" if stops else "; starting the job unchecked"))
     if launch and not stops:
@@ -50,27 +50,27 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
     return int(stops)
 
 
-def _announce(session: Session, joint: Joint, has_job: bool) -> None:
+def _announce(session: Session, decision: Decision, has_job: bool) -> None:
     path, format = session.options["output"], session.options["format"]
-    if joint.report is None:
+    if decision.report is None:
         return
     if path:
         try:
-            session.write(session.render(joint.report, format, None), path)
+            session.write(session.render(decision.report, format, None), path)
         except InputError as error:
             tell(printable(str(error)))
         format = "text"
-    report = joint.report
+    report = decision.report
     if format == "text":
-        if joint.owes_a_reason:
+        if decision.owes_a_reason:
             # The step's first task prints the finding, but may be ended before it has.
-            reasons = (each.observed for each in report.results if each.id in joint.printed_elsewhere)
+            reasons = (each.observed for each in report.results if each.id in decision.printed_elsewhere)
             tell(printable(f"stopping here too: {next(reasons)}"))
-        if joint.is_repeat:
+        if decision.is_repeat:
             return
         report = report._replace(
-            results=tuple(each for each in report.results if each.id not in joint.printed_elsewhere)
+            results=tuple(each for each in report.results if each.id not in decision.printed_elsewhere)
         )
     offer(session.render(report, format, sys.stderr, brief=True), sys.stderr)
-    if joint.stops and has_job and format == "text":
+    if decision.stops and has_job and format == "text":
         tell("the job was not started; --warn-only or PREFLIGHT_WARN_ONLY=1 starts it anyway")

@@ -26,7 +26,7 @@ _QUIET_SECONDS = 3
 _LOG_EVERY_SECONDS = 20
 
 
-class Joint(NamedTuple):
+class Decision(NamedTuple):
     stops: bool
     # None for a task that only waited for its node's first
     report: Report | None = None
@@ -38,7 +38,7 @@ class Joint(NamedTuple):
     owes_a_reason: bool = False
 
 
-def check_together(session: Session, launch: Sequence[str], launching: bool) -> Joint:
+def check_together(session: Session, launch: Sequence[str], launching: bool) -> Decision:
     job, variables = session.read_job(launch)
     place = None if job.nnodes == 1 or session.options.get("local") else find_place(job, variables, launching)
     if isinstance(place, str):
@@ -57,20 +57,20 @@ def check_together(session: Session, launch: Sequence[str], launching: bool) -> 
         stops = siblings.follow(place.siblings, lambda: _own_gpu_findings(session, job, variables))
         if stops is None:
             session.notes.append("only this task was checked: the node's first task gave no verdict")
-        return _alone(session, job, variables) if stops is None else Joint(stops)
+        return _alone(session, job, variables) if stops is None else Decision(stops)
     leader, stops = siblings.Leader(place.siblings), False
     try:
-        joint = _meet(session, place, job, variables, launching, lambda: map(as_result, leader.hear()))
-        stops = joint.stops
+        decision = _meet(session, place, job, variables, launching, lambda: map(as_result, leader.hear()))
+        stops = decision.stops
         # Under --kill-on-bad-exit a sibling's exit would end this task before it had said why.
         session.last_acts.append(lambda: leader.release(stops))
-        return joint
+        return decision
     except Exception:
         leader.release(stops)
         raise
 
 
-def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Joint:
+def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Decision:
     selection, host = session.selection(), session.host()
 
     def judge() -> Report:
@@ -91,7 +91,7 @@ def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Joint:
     problems = {each.id for each in report.results if each.is_problem}
     elsewhere = problems & (shared | printed)
     stops = report.stops(session.options["strict"]) and not session.options.get("warn_only")
-    return Joint(
+    return Decision(
         stops,
         report,
         bool(elsewhere) and elsewhere == problems,
@@ -102,12 +102,21 @@ def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Joint:
 
 def _own_gpu_findings(session: Session, job: Job, variables: Mapping[str, str]) -> tuple[SharedResult, ...]:
     from preflight.cluster.sharing import share
+    from preflight.report.wording import step_lines, steps
 
     if not has_own_gpus(job, variables):
         return ()
     selection = session.selection()
     shown = {id for id in session.ids(_GPU_FAMILIES) if selection is None or id in selection}
-    return share(each for each in session.judge(session.gather(job, variables), None, shown).results if each.is_problem)
+    report = session.judge(session.gather(job, variables), None, shown)
+    problems = [each for each in report.results if each.is_problem]
+    shared = share(problems)
+    for problem, sent in zip(problems, shared):
+        if problem.fixes and not sent.fixes:
+            # The first task takes no shell text from this one, which prints no report of its own.
+            for line in step_lines(steps(problem.fixes, report.runtime)[0]):
+                tell(printable(f"fix for {problem.id} on {os.uname().nodename}: {line}"))
+    return shared
 
 
 def _meet(
@@ -117,7 +126,7 @@ def _meet(
     variables: Mapping[str, str],
     launching: bool,
     hear_siblings: Callable[[], Iterable[Result]] = tuple,
-) -> Joint:
+) -> Decision:
     options = session.options
     selection, host = session.selection(), session.host()
     snapshot = session.gather(job, variables, patience=min(1.5, options["wait"] / 2))
@@ -139,7 +148,7 @@ def _meet(
         )
         outcome = meet(place, snapshot, lambda each: session.judge(each, host, selection).adding(theirs), settings)
     shares_log = place.in_step or job.launcher == "mpi"
-    return Joint(outcome.stops, outcome.report, shares_log and outcome.is_repeat)
+    return Decision(outcome.stops, outcome.report, shares_log and outcome.is_repeat)
 
 
 class _Progress:
