@@ -12,6 +12,7 @@ LAYERS = {
     **dict.fromkeys(("__init__", "errors", "text", "launch", "fixes", "spelling"), 0),
     "facts": 1,
     "finding": 1,
+    "stock_advice": 1,
     "job": 2,
     "storage": 2,
     "predict": 3,
