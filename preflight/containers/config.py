@@ -108,6 +108,8 @@ class Config(NamedTuple):
     is_training: bool = False
     # a scheduler picks the node, which need not be the host at hand
     scheduled: bool = False
+    # the engine may be another machine's
+    is_remote: bool = False
     # torchrun's variables, as an operator will set them
     launcher_variables: dict[str, str] = {}
     # those of `variables` that mpirun sets, over the container's own

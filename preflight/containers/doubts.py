@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from preflight.facts.site import Policy
 from preflight.runner.results import Difference, Result
 
-# The checks that rest on each aspect of a config.
+# The checks that rest on each aspect of a config. Nearly all rest on one more, "host": which machine it runs on.
 _CHECKS = {
     "shm": ("shm.size",),
     "memlock": ("limits.memlock",),
@@ -32,6 +32,8 @@ def weighed(result: Result, doubts: Mapping[str, str], policy: Policy) -> Result
     reason = next((reason for aspect, reason in doubts.items() if result.id in _CHECKS.get(aspect, ())), None)
     if reason and result.status in ("pass", "unknown"):
         return result._replace(status="unknown", summary=reason)
+    if result.status == "fail" and result.id != "launch.command":
+        reason = reason or doubts.get("host")
     if not (reason and result.is_problem):
         return result
     if "(not certain" in result.summary:

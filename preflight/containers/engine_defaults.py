@@ -1,9 +1,11 @@
-"""What this machine's Docker or containerd gives a container that asks for nothing. It talks to no daemon."""
+"""What this machine's engine gives a container that asks for nothing. It talks to no daemon."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from preflight.containers import units
@@ -24,9 +26,13 @@ class EngineDefaults(NamedTuple):
     shm_size: int | None = None
     oci_runtime: str = ""
     user_namespace: bool = False
+    # the keys that Podman's containers.conf sets
+    configured: frozenset[str] = frozenset()
 
 
 def read_engine_defaults(runtime: str, root: Root) -> EngineDefaults:
+    if runtime == "podman":
+        return EngineDefaults(configured=frozenset(_podman_keys(root)))
     if runtime not in ("docker", "nerdctl"):
         return EngineDefaults()
     pids = {root.text(f"/proc/{pid}/comm"): pid for pid in root.names("/proc") if pid.isdecimal()}
@@ -44,6 +50,14 @@ def read_engine_defaults(runtime: str, root: Root) -> EngineDefaults:
         with contextlib.suppress(InputError):
             defaults = _with_daemon_flags(defaults, root.text(f"/proc/{pids.get('dockerd')}/cmdline"))
     return defaults
+
+
+def _podman_keys(root: Root) -> Iterator[str]:
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    files = [f"{folder}/containers/containers.conf" for folder in ("/usr/share", "/etc", home)]
+    files += [f"{file}.d/{name}" for file in files for name in root.names(f"{file}.d")]
+    files += filter(None, map(os.environ.get, ("CONTAINERS_CONF", "CONTAINERS_CONF_OVERRIDE")))
+    return (key for file in files for key in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=", root.text(file)))
 
 
 def _with_daemon_file(defaults: EngineDefaults, root: Root) -> EngineDefaults:

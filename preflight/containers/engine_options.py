@@ -14,6 +14,7 @@ from preflight.containers.flags import Option, Options
 from preflight.facts.node import Limit
 
 _CDI_GPU = r"(?:[\w.]+\.)?nvidia\.com/p?gpu=(?:gpu)?(.+)"
+_USUAL_CDI_NAME = r"all$|none$|[0-9]|GPU-|MIG-"
 _NETWORK_KINDS = {
     "host": "host",
     "none": "none",
@@ -183,6 +184,8 @@ def _with_devices(config: Config, options: Options) -> Config:
                 paths.append(clean_path(parts[-1] or parts[0]))
     numbered = [found[1] for path in paths if (found := re.fullmatch("/dev/nvidia([0-9]+)", path))]
     gpus = named_gpus(gpu_names or numbered)
+    if gpus and not all(re.match(_USUAL_CDI_NAME, name) for name in gpu_names):
+        gpus = Gpus(required=False, unseen="the site has its own names for its GPUs")
     config = config._replace(devices=(*config.devices, *paths), gpus=gpus and gpus._replace(by_hook=False))
     for option in options.every("gpus"):
         gpus, capabilities = option.read(_gpu_request)
@@ -193,6 +196,8 @@ def _with_devices(config: Config, options: Options) -> Config:
         )
         if capabilities:
             config = config._replace(variables={**config.variables, "NVIDIA_DRIVER_CAPABILITIES": capabilities})
+    if numbered and not (gpu_names or options.every("gpus")):
+        config = config.doubting("gpus", "the number of a /dev/nvidia node need not be its GPU's")
     for device in unfamiliar:
         config = config.with_unfamiliar(device)
     return config

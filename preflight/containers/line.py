@@ -22,6 +22,7 @@ from preflight.text import listed
 
 _ALIASES = {"nvidia-docker": "docker", "singularity": "apptainer", "podman-hpc": "podman"}
 _EXPECTED = "docker, podman, nerdctl, apptainer, singularity, or srun with --container-image"
+_DAEMON = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
 _MPI = ("mpirun", "mpiexec")
 # Their options are passed over, up to the next of _STARTERS.
 _WRAPPERS = ("timeout", "nice", "numactl", "taskset", "stdbuf")
@@ -157,7 +158,7 @@ def _engine(engine: str, words: tuple[str, ...], at: int, variables: Mapping[str
         raise InputError(f"`{engine} {verb}` is not read; {hint.get(verb, f'preflight reads `{engine} run`')}")
     options, image_at = _after_verb(run_table, words, verb_at)
     config = read_options(engine, options, variables)
-    daemon = global_options.text("host") or variables.get("DOCKER_HOST", "") * (engine == "docker")
+    daemon = global_options.text("host") or global_options.text("url") or variables.get(_DAEMON.get(engine, ""), "")
     config = config._replace(
         command=(*_entrypoint(options.text("entrypoint")), *words[image_at + 1 :]),
         rootless="/run/user/" in daemon if engine == "docker" else None,
@@ -165,6 +166,7 @@ def _engine(engine: str, words: tuple[str, ...], at: int, variables: Mapping[str
     )
     if daemon.startswith(("tcp:", "ssh:")) or global_options.every("context", "connection"):
         config = config.noting("the engine may be another machine's; give that machine's snapshot with --host")
+        config = config._replace(is_remote=True)
     line = Line(words, config, options, at, verb_at, _end(options, verb_at), image_at + 1, image_at)
     is_for_its_program = os.path.basename(options.text("entrypoint")) not in ("", "bash", "sh")
     return line if is_for_its_program else _with_misplaced(line, run_table)

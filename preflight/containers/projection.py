@@ -37,7 +37,7 @@ class Projection(NamedTuple):
 
 
 def project(config: Config, host: Snapshot, flags: JobFlags, defaults: EngineDefaults) -> Projection:
-    config = settled(config, host, defaults)
+    config = _with_podmans_settings(settled(config, host, defaults), defaults.configured)
     job, variables = read_container_job(config)
     job = apply_flags(job, flags)
     process = _process(config, host)
@@ -111,6 +111,22 @@ def settled(config: Config, host: Snapshot, defaults: EngineDefaults) -> Config:
         # Docker refuses the host's network to a container whose users it remaps.
         network_gives=config.network_gives or "its user namespace" * defaults.user_namespace,
     )
+
+
+def _with_podmans_settings(config: Config, keys: frozenset[str]) -> Config:
+    """In doubt is what containers.conf sets and the line leaves to it."""
+    is_left = {
+        ("shm", "shm_size", "ipcns"): not (config.shm_size or config.shm_mount or config.ipc != "private"),
+        ("memlock", "default_ulimits"): "memlock" not in config.ulimits,
+        ("pids", "pids_limit"): config.pids is None,
+        ("network", "netns"): config.network != "host",
+        ("rdma", "devices"): not config.devices,
+        ("gpus", "devices"): not config.gpus,
+    }
+    for (aspect, *settings), is_open in is_left.items():
+        if is_open and keys.intersection(settings):
+            config = config.doubting(aspect, f"containers.conf sets {min(keys.intersection(settings))}")
+    return config
 
 
 def _config_files(config: Config, host: Snapshot) -> dict[str, Any]:

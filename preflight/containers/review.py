@@ -38,10 +38,15 @@ class Reviewer(NamedTuple):
     # facts that were seen inside the container, and that no change of its options would alter
     seen: dict[str, Any] = {}
     image_variables: dict[str, str] = {}
+    # False where the host is only the machine that preflight happens to run on
+    is_host_named: bool = True
 
     def project(self, config: Config) -> Projection:
         config = config._replace(variables={**self.image_variables, **config.variables})
         snapshot, doubts = project(config, self.host, self.flags, self.defaults)
+        is_too_small = config.gpus is not None and config.gpus.asked > len(getattr(self.host.nvml, "gpus", ())) > 0
+        if not self.is_host_named and (config.is_remote or (config.scheduled and is_too_small)):
+            doubts["host"] = "it may run on another machine; give that one's snapshot with --host"
         return Projection(snapshot._replace(**self.seen), doubts)
 
     def having_seen(self, inside: Snapshot, config: Config) -> Reviewer:

@@ -28,7 +28,7 @@ from preflight.runner.results import Subject
 
 _CAP_SYS_RAWIO, _CAP_SYS_NICE = 17, 23
 _CLONE_NEWNET = 0x40000000
-_MEASURED_ASPECTS = ("memlock", "nofile", "memory", "cpus", "pids", "config files")
+_MEASURED_ASPECTS = ("shm", "memlock", "nofile", "memory", "cpus", "pids", "config files")
 
 
 def inspect(name: str, seconds: float) -> tuple[Config, int | None]:

@@ -3,8 +3,12 @@
 import pytest
 import yaml
 
-from tests.containers.kit import problems
-from tests.kit import shared
+from preflight.containers.engine_defaults import read_engine_defaults
+from preflight.containers.line import read_line
+from preflight.containers.review import Reviewer
+from preflight.probes.root import Root
+from tests.containers.kit import HOST, problems
+from tests.kit import shared, tree
 
 ONE_RANK, EIGHT_RANKS = ["python", "t.py"], ["torchrun", "--nproc-per-node=8", "t.py"]
 TWO_NODES = ["torchrun", "--nnodes=2", "--nproc-per-node=8", "--rdzv-backend=c10d", "--rdzv-endpoint=n0", "t.py"]
@@ -125,3 +129,30 @@ def test_swarms_resources_count_gpus_only_under_a_name_that_says_so(container, k
     reservations = {"generic_resources": [{"discrete_resource_spec": {"kind": kind, "value": 1}}]}
     service = {"ipc": "host", "command": EIGHT_RANKS, "deploy": {"resources": {"reservations": reservations}}}
     assert container.file(yaml.dump({"services": {"s": service}})).result("launch.gpus")["status"] == status
+
+
+def status_here(line, id, **settings):
+    results = Reviewer(HOST, **settings).review(read_line([line], {}).config).results
+    return next(each.status for each in results if each.id == id)
+
+
+@pytest.mark.parametrize("line", ["docker -H ssh://big run --gpus 16 I", "srun --gpus-per-node 16 --container-image I"])
+def test_a_container_that_may_run_elsewhere_fails_only_against_a_named_host(line):
+    assert status_here(line, "gpu.count", is_host_named=False) == "warn"
+    assert status_here(line, "gpu.count") == "fail"
+    assert status_here("docker run --gpus 16 I", "gpu.count", is_host_named=False) == "fail"
+
+
+@pytest.mark.parametrize(
+    ("device", "status"), [("nvidia.com/gpu=9", "fail"), ("nvidia.com/gpu=left", "unknown"), ("/dev/nvidia9", "warn")]
+)
+def test_only_an_index_is_sure_to_name_no_gpu(device, status):
+    assert status_here(f"podman run --device {device} I", "gpu.count") == status
+
+
+@pytest.mark.parametrize(("setting", "status"), [('shm_size = "8g"', "unknown"), ('# shm_size = "8g"', "fail")])
+def test_what_containers_conf_sets_is_not_failed(tmp_path, setting, status):
+    root = Root(str(tree(tmp_path, {"/etc/containers/containers.conf.d/site.conf": f"[containers]\n{setting}"})))
+    line, defaults = "podman run --gpus all {} I torchrun --nproc-per-node 8 t.py", read_engine_defaults("podman", root)
+    assert status_here(line.format(""), "shm.size", defaults=defaults) == status
+    assert status_here(line.format("--shm-size 1m"), "shm.size", defaults=defaults) == "fail"

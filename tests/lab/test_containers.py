@@ -135,7 +135,7 @@ def tried(engines):
         {apptainer}
         for engine in docker podman; do record $engine-help $engine run --help; done
         record apptainer-help apptainer exec --help
-        record refused $PODMAN --ipc=host --shm-size=1g lab true
+        for ipc in host none; do record refused-$ipc $PODMAN --ipc=$ipc --shm-size=1g lab true; done
         with_adapter preflight snapshot -o host.json
         python $LAB/programs/project.py"""
     )
@@ -175,8 +175,9 @@ def test_every_flag_in_the_programs_own_help_is_known_with_its_arity(tried, prog
         assert name == "help" or not letter or table.names[letter] == table.names[name]
 
 
-def test_podman_refuses_a_size_for_the_hosts_shm(tried):
-    assert tried.status("refused") == 125 and "shm" in tried.output("refused")
+@pytest.mark.parametrize("ipc", ["host", "none"])
+def test_podman_refuses_a_size_for_a_shm_that_is_not_its_own(tried, ipc):
+    assert tried.status(f"refused-{ipc}") == 125 and "shm" in tried.output(f"refused-{ipc}")
 
 
 @pytest.fixture(scope="module")
@@ -371,7 +372,7 @@ def test_an_env_file_is_refused_or_read_as_the_engine_does(handed_on, engine, na
 @pytest.mark.parametrize("runner", ["bash", "zsh", "program"])
 def test_a_corrected_command_hands_on_the_secrets_that_it_does_not_show(handed_on, runner):
     assert not re.search(r"\$ecret|hunter2", handed_on.output("text") + handed_on.output("json"))
-    given, _, size = handed_on.output(f"{runner}-exported").splitlines()
+    given, _, size = (handed_on.out / f"{runner}-exported.out").read_text().splitlines()
     assert (given, int(size)) == ("it's $ecret|pg://me:hunter2@db|it's $ecret", 1 << 20)
     assert handed_on.status(f"{runner}-unset") and "HF_TOKEN" in handed_on.output(f"{runner}-unset")
     assert not (handed_on.out / f"{runner}-unset.out").read_text()

@@ -98,6 +98,7 @@ class _Inquiry:
     def _reviewer(self, configs: list[Config]) -> Reviewer:
         host = self._saved or self.session.gather(Job(), os.environ, thorough=True)
         reviewer = Reviewer(host, shared.job_flags(self._options), shown=self._shown, judging=self.session.judge)
+        reviewer = reviewer._replace(is_host_named=bool(self._saved))
         runtimes = {config.runtime for config in configs}
         if self._saved or len(runtimes) > 1:
             return reviewer
@@ -129,6 +130,7 @@ class _Inquiry:
             inspected, pid = running.inspect(name, seconds)
             if pid is None:
                 config = inspected.noting("it does not run on this machine, so only its config is judged")
+                config = config._replace(is_remote=os.environ.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:")))
                 return merged([self._reviewer([config]).review(config)], [config])
         config = running.config_of(pid or 0, inspected)
         reviewer = self._reviewer([config])
