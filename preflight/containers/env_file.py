@@ -49,6 +49,8 @@ def _fault(raw: bytes, name: str, equals: str, engine: str) -> str:
 
 
 def literal_remarks(path: str, entries: Mapping[str, str]) -> Iterator[str]:
+    if os.path.isfile(path) and re.search(rb"\r[^\r\n]", read_limited(path, LARGEST_FILE)):
+        yield f"a lone carriage return ends no line for the engine, so {path} loses variables; save it with LF"
     judged = read_environment(entries).variables
     if names := [name for name, value in judged.items() if re.search(r"""^["']|\s#|\s$""", value)]:
         yield f"--env-file keeps quotes, comments and trailing spaces in a value: see {listed(names)} in {path}"

@@ -107,6 +107,7 @@ def assert_answered(container, *arguments):
         return
     report = json.loads(output)
     assert "crashed" not in output and status == (report["verdict"] == "fail")
-    if mended := report["corrected_command"]:
+    # One that takes secrets from variables is a script for sh, which is not read.
+    if (mended := report["corrected_command"]) and mended[0] != "sh":
         assert container.report("--", *mended)["corrected_command"] is None
         assert mended.count("--privileged") <= " ".join(arguments).count("--privileged")

@@ -366,3 +366,23 @@ def test_a_privileged_container_is_expected_to_use_the_gpus_that_it_asks_for(con
     line = "-- docker run --privileged --gpus 2 --ipc host I"
     assert container.line(line)["plan"]["nproc_per_node"] == 2
     assert "the host's others too" in container.line(f"{line} torchrun --nproc-per-node 8 t.py")["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("engine", "content", "note"),
+    [
+        ("docker", "# ours\rNCCL_ALGO=Ring\r", "carriage return"),
+        ("podman", "\ufeffNCCL_ALGO=Ring", "byte order mark"),
+        ("podman", "export NCCL_ALGO=Ring", "holds a space"),
+    ],
+)
+def test_an_env_file_whose_variables_the_engine_loses_gets_a_note(container, engine, content, note):
+    report = container.line(f"-- {engine} run {SOUND} --env-file {container.saved(content)} I")
+    assert report["plan"]["nccl_settings"] == {} and note in report["notes"][0]
+
+
+@pytest.mark.parametrize("content", [b"# caf\xe9\nA=1", "A=1".encode("utf-16"), b"A=\0", b"A=" + b"x" * 65534], ids=len)
+def test_an_env_file_that_docker_refuses_for_its_bytes(container, content):
+    assert "line 1: docker will refuse it" in container.refusal(
+        "--", f"docker run --env-file {container.saved(content)} I"
+    )
