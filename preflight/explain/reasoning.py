@@ -133,6 +133,8 @@ def _went_unnoticed(scan: Scan, event: _Event) -> bool:
 
 def _may_matter(scan: Scan, warning: _Event, has_failed: bool) -> bool:
     last = warning.track.last
+    if warning.message.ends_the_log and last.number < scan.lengths[last.file]:
+        return False
     if timeline.follows(scan, last, clues.STEP, clues.STARTED, clues.FINISHED):
         return False
     ran_elsewhere = any(

@@ -239,3 +239,7 @@ def test_a_job_that_preflight_stopped(explain):
     failure = 'FAIL  shm.size  NCCL will run out of /dev/shm: "Bus error"'
     (suspect,) = explain(f"{failure}\npreflight: the job was not started\n").suspects
     assert (suspect.cause.id, suspect.evidence[-1].text) == ("launch.preflight", failure)
+
+
+def test_a_build_that_goes_on_waits_for_no_lock(explain):
+    assert ids(explain("Using /c as PyTorch extensions root...\nLoading extension module fused_adam...")) == []

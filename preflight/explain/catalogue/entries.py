@@ -101,6 +101,7 @@ class Message(Sign):
         *meanings: Verdict | Case,
         unless: str = "",
         after_training: tuple[Verdict, ...] = (),
+        ends_the_log: bool = False,
     ) -> None:
         super().__init__(patterns, unless)
         if "NCCL INFO" not in patterns:
@@ -109,6 +110,7 @@ class Message(Sign):
         self.cases = tuple(each for each in meanings if isinstance(each, Case))
         self.verdicts = tuple(each for each in meanings if isinstance(each, Verdict))
         self.after_training = after_training
+        self.ends_the_log = ends_the_log
 
 
 def when(clue: Clue, *verdicts: Verdict) -> Case:
@@ -123,6 +125,7 @@ error = partial(Message, Role.ERROR)
 at_exit = partial(Message, Role.EXIT)
 symptom = partial(Message, Role.SYMPTOM)
 warning = partial(Message, Role.WARNING)
+last_words = partial(Message, Role.WARNING, ends_the_log=True)
 echo = partial(Message, Role.ECHO)
 script_bug = partial(Message, Role.SCRIPT_BUG)
 vague = partial(Message, Role.VAGUE)

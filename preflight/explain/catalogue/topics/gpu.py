@@ -66,6 +66,12 @@ CAUSES = (
         checks="gpu.visible gpu.count cuda.start",
     ),
     Cause(
+        "gpu.amd_visible",
+        "The job sees no AMD GPU.",
+        "Pass /dev/kfd and /dev/dri into the container, and put the user in the groups video and render.",
+        "Check ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES.",
+    ),
+    Cause(
         "gpu.occupied",
         "Another process holds the GPU or its memory.",
         "Stop the process that nvidia-smi shows on the host, or choose other GPUs.",
@@ -234,11 +240,12 @@ MESSAGES = (
     ),
     # NVML hides the GPUs of a task's neighbours when Slurm confines each task to its own.
     warning("nvmlDeviceGetHandleByPciBusId() failed: Not Found", likely("launch.gpu_binding"), possible("gpu.visible")),
+    error("{No HIP GPUs are available|hipErrorNoDevice|no ROCm-capable device}", likely("gpu.amd_visible")),
     error("Free memory on device * is less than desired", likely("gpu.occupied")),
     error("device >= 0 && device < num_gpus INTERNAL ASSERT FAILED", likely("gpu.mig"), possible("launch.gpus")),
     error(
         """
-        peer access is not supported between these two devices
+        peer access is not supported between these two device
         {failed to open CUDA IPC handle|failed to peer with device}
         {cudaIpcGetMemHandle failed|peer mapping resources exhausted}
         {cudaErrorPeerAccessUnsupported|CUDA_ERROR_PEER_ACCESS_UNSUPPORTED|peer access has not been enabled}

@@ -325,7 +325,7 @@ MESSAGES = (
         possible("net.interface"),
     ),
     echo(
-        "RendezvousConnectionError",
+        "{RendezvousConnectionError|The connection to the C10d store has failed}",
         when(clues.STEP, possible("cluster.peer_lost")),
         possible("net.master"),
         possible("cluster.peer_lost"),

@@ -1,6 +1,6 @@
 """The CUDA libraries, torch's build and its compilers."""
 
-from preflight.explain.catalogue.entries import Cause, certain, error, likely, possible, warning
+from preflight.explain.catalogue.entries import Cause, certain, error, last_words, likely, possible, warning
 from preflight.fixes import PassGpus, SetVariable
 
 CAUSES = (
@@ -63,6 +63,28 @@ CAUSES = (
         "An extension, or a part of torch itself, was compiled for another torch or CUDA.",
         "Rebuild the extension against the installed torch "
         "(pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall NAME).",
+    ),
+    Cause(
+        "torch.amd_architecture",
+        "torch, or one of its extensions, has no code for the AMD GPU that it was given.",
+        "If that is the processor's own GPU, hide it by listing only the others in HIP_VISIBLE_DEVICES.",
+        "Install a ROCm build of torch for the GPU's gfx target, which rocminfo shows.",
+    ),
+    Cause(
+        "torch.package_versions",
+        "One installed package asks another for a name that this version of it lacks.",
+        "Install versions of the two that match: upgrade the one that lacks the name, or pin an older one of its user.",
+    ),
+    Cause(
+        "torch.build_lock",
+        "If the job hangs here, it waits for a lock that an earlier build of an extension left behind.",
+        "While no job is building, delete the files named lock in that folder, or the whole folder.",
+    ),
+    Cause(
+        "cuda.jax",
+        "JAX cannot start cuDNN: its CUDA wheels do not fit the driver, or other copies of the libraries come first.",
+        "Upgrade the driver, or install JAX's wheels for the CUDA version that nvidia-smi shows.",
+        "Take the system's CUDA and cuDNN off LD_LIBRARY_PATH.",
     ),
     Cause(
         "torch.system_library",
@@ -243,6 +265,18 @@ MESSAGES = (
         possible("torch.toolchain"),
         unless="{No space left|quota}",
     ),
+    error(
+        "{HIP error: invalid device function|hipErrorInvalidDeviceFunction|hipErrorNoBinaryForGpu}",
+        likely("torch.amd_architecture"),
+    ),
+    error(
+        "cannot import name * from * {site-packages|dist-packages}/",
+        likely("torch.package_versions"),
+        unless="{circular import|warn}",
+    ),
+    error("DNN library initialization failed", possible("cuda.jax"), possible("app.gpu_memory")),
+    # Sound jobs print it too, and go on.
+    last_words("Using * as PyTorch extensions root", possible("torch.build_lock")),
     # vLLM goes on until it needs a kernel.
     warning("Failed to import from vllm._C * undefined symbol", likely("torch.extension")),
     error("version `{GLIBC_|GLIBCXX_|CXXABI_}* not found", likely("torch.system_library"), unless="{warn|ignored}"),
