@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from preflight.cluster.messages import Reduce, Reduced
 
-# Runs under the job's Python, which need not have preflight. The alarm ends it if preflight is killed.
+# Runs under the job's Python, which need not have preflight. The kernel ends it if preflight is killed.
 _PROGRAM = """
 import sys
 sys.path[:] = filter(None, sys.path)
-import signal, time
+import ctypes, signal, time
+ctypes.CDLL(None).prctl(1, ctypes.c_ulong(signal.SIGKILL))  # PR_SET_PDEATHSIG
 master, port, rank, world, gpu, seconds = sys.argv[1], *map(int, sys.argv[2:])
 signal.alarm(seconds)
 import torch, torch.distributed as dist

@@ -28,7 +28,7 @@ def plan(resolver: Resolver) -> dict[str, Any]:
     shape, sockets, transport, gloo, library, settings, plugin = (known(resolver.get(name)) for name in names)
     version = resolver.get("nccl_version").number
     bootstrap, hcas = sockets and sockets.bootstrap, transport.hcas if transport else ()
-    # NCCL sets its Socket transport up on one node too, but sends nothing over it.
+    # On one node NCCL sets its network up too, but sends nothing over it, so NVLink and plugins change nothing.
     is_idle = transport and transport.name == "Socket" and shape and shape.nodes == 1
     is_unsure = transport and not transport.certain and not is_idle
     entries = {
@@ -46,7 +46,7 @@ def plan(resolver: Resolver) -> dict[str, Any]:
         "nccl_interface": bootstrap and bootstrap.interface,
         "nccl_address": bootstrap and bootstrap.ip,
         "nccl_socket_interfaces": [address.interface for address in sockets.data] if sockets else [],
-        "nccl_transport": None if is_idle or is_unsure else transport and transport.name,
+        "nccl_transport": None if is_unsure else transport and transport.name,
         "nccl_hcas": [str(hca) for hca in hcas],
         "nccl_gids": {
             str(hca): chosen_slot(hca.port, settings, version) for hca in hcas if settings is not None and hca.port.gids

@@ -1,6 +1,7 @@
 import pytest
 
 from preflight.facts import Absent, Failed
+from preflight.health.draining import DRAINING
 from preflight.report.reference import markdown
 from preflight.runner.catalog import all_checks
 from tests.checks.cases import every_case, judged
@@ -53,3 +54,9 @@ def test_losing_the_facts_that_show_a_fault_never_makes_it_a_pass():
 
 def test_the_reference_is_what_the_docstrings_say():
     assert (REPOSITORY / "docs/checks.md").read_text() == markdown(all_checks().values()), "run `make docs`"
+
+
+def test_every_check_that_fails_or_drains_says_why_that_is_certain():
+    cases = (each for each in every_case() if not getattr(each.changes.get("policy"), "severity", None))
+    failing = {each.id for each in cases if each.status == "fail"} | DRAINING
+    assert [id for id in failing if "\n\nWhy a failure is certain:" not in all_checks()[id].page] == []

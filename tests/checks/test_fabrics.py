@@ -215,7 +215,6 @@ def test_an_image_with_the_plugin_for_efa_still_needs_infiniband():
 
 def test_tcp_is_not_claimed_of_one_node():
     snapshot = machine(2, [], job=ALONE)
-    assert judge(snapshot).plan["nccl_transport"] is None
     assert not re.search("TCP|Socket", words(snapshot))
 
 

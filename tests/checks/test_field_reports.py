@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.checks.cases import every_case, judged
-from tests.kit import shared
+from tests.kit import REPOSITORY, shared
 
 CAUSES = {
     "shm-too-small": "shm.size: docker",
@@ -64,6 +64,22 @@ CAUSES = {
     "slurm-gpu-binding": "launch.gpu_binding: bound",
     "slurm-memlock": "limits.memlock: slurm",
     "rank-env": "launch.gpus: accelerate",
+    "thread-limit": "limits.pids: ulimit",
+    "p2p-hang": "gpu.copy: hang",
+    "rendezvous-name": "cluster.names: nobody knows it; launch.master: loopback on a worker",
+}
+# No check sees these, or not every report of them. Each has its words among the manual's limits.
+UNSEEN = {
+    "amd": "AMD GPUs",
+    "container-runtime": "a runtime class",
+    "extension-abi": "built for another torch",
+    "ib-fabric": "The fabric between nodes",
+    "jit-toolchain": "a CUDA toolkit",
+    "launcher-misuse": "`--local_rank`",
+    "nccl-setting": "`NCCL_GRAPH_FILE`",
+    "p2p-unsupported": "peer access",
+    "package-versions": "versions that do not fit",
+    "stale-build-lock": "a stale lock",
 }
 # In the order of traps.md, but for the prolog's, which tests/health has.
 # Only a case that is a hazard, if no certain one, may warn.
@@ -124,5 +140,7 @@ def test_a_trap_raises_no_alarm(names):
 
 def test_none_is_left_out():
     reports = map(json.loads, shared("cases/reports.jsonl").read_text().splitlines())
-    assert {each["kind"] for each in reports if each["detectable"]} == CAUSES.keys()
+    assert {each["kind"] for each in reports if each["detectable"]} == CAUSES.keys() | UNSEEN.keys()
+    limits = (REPOSITORY / "docs/evidence.md").read_text().partition("## What cannot be seen")[2]
+    assert [kind for kind, words in UNSEEN.items() if words not in limits] == []
     assert len(re.findall(r"^[0-9]+\. ", shared("cases/traps.md").read_text(), re.MULTILINE)) == len(TRAPS) + 1

@@ -11,11 +11,9 @@ from preflight.health import draining
 from preflight.probes.kernel_log import read_hardware_log
 from preflight.probes.root import Root
 from preflight.report.wording import steps
-from preflight.runner.catalog import all_checks
 from preflight.runner.judge import judge
 from preflight.storage import load_snapshot
 from preflight.text import GIB
-from tests.checks.cases import every_case
 from tests.kit import NONE, gpu, gpus, node, results, shared, tree
 
 FAMILIES = ("gpu", "cuda", "torch", "node")
@@ -317,11 +315,3 @@ def test_what_the_kernel_has_mended_is_no_error(tmp_path, lines, times):
     }
     tree(tmp_path, {"dev/kmsg": "".join(f"3,1,5,-;{errors.get(line, line)}\n" for line in lines)})
     assert [error.times for error in read_hardware_log(Root(str(tmp_path))).errors] == times
-
-
-def test_every_check_that_fails_or_drains_says_why_that_is_certain():
-    failing = {each.id for each in every_case() if each.status == "fail"} | draining.DRAINING
-    pages = {id: all_checks()[id].page for id in failing if id.startswith(FAMILIES)}
-    assert [
-        id for id, page in pages.items() if not page.split("\n\n")[-1].startswith("Why a failure is certain:")
-    ] == []

@@ -30,8 +30,7 @@ def test_the_hcas_are_nccls_own(guest, age, selection, count):
     line = re.search(r"NET/IB : (Using .*|No device found)", log)[1]
     plan = guest.report(f"plan-{age}-{selection}")["plan"]
     assert plan["nccl_hcas"] == re.findall(r"\](\w+:[0-9]+)", line)
-    fallback = "Socket" if plan["nnodes"] > 1 else None
-    assert (len(plan["nccl_hcas"]), plan["nccl_transport"]) == (count, "IB" if count else fallback)
+    assert (len(plan["nccl_hcas"]), plan["nccl_transport"]) == (count, "IB" if count else "Socket")
 
 
 def test_the_findings_on_those_selections(guest):
