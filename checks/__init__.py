@@ -1,1 +1,1 @@
-"""The checks, installed as `preflight.checks`. Each module holds a family, or a part of a large one."""
+"""The checks, installed as `preflight.checks`. Each family has a folder."""

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from preflight.facts.gpu import Gpu
-from preflight.finding import Finding, fail, ok, skip, unknown
-from preflight.fixes import Advice, Fix
+from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings.fixes import Advice, Fix
 from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import NCCL
 from preflight.predict.shape import Shape

@@ -9,8 +9,8 @@ from preflight.facts.cluster import Cluster, Member
 from preflight.facts.gpu import Cuda, Gpu
 from preflight.facts.job import Job
 from preflight.facts.software import Python
-from preflight.finding import Finding, ok, warn
-from preflight.fixes import Advice, Fix, RenameVariables, SetVariable, Together, UnsetVariable
+from preflight.findings import Finding, ok, warn
+from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, Together, UnsetVariable
 from preflight.predict.fabric import Fabric, Hca
 from preflight.predict.nccl_settings import ENVIRONMENT, Setting, Settings
 from preflight.predict.port_roles import COMPUTE

@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from preflight.launch import NODE_FAULT, become, is_for_debugging, restore_environment, tell
+from preflight.system.launch import NODE_FAULT, become, is_for_debugging, restore_environment, tell
 
 _OWN_FAULT = 3
 

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from preflight.errors import InputError
-from preflight.finding import Finding, Probe, check, fail, ok, skip, unknown, warn
-from preflight.fixes import Advice, SetVariable
+from preflight.findings import Finding, Probe, check, fail, ok, skip, unknown, warn
+from preflight.findings.fixes import Advice, SetVariable
+from preflight.text.errors import InputError
 
 __all__ = [
     "Advice",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from preflight.engine.judge import judge
 from preflight.facts import Absent
 from preflight.facts.gpu import (
     Cuda,
@@ -40,7 +41,6 @@ from preflight.facts.software import (
     UcxFiles,
     Wheels,
 )
-from preflight.runner.judge import judge
 from preflight.text import GIB, MIB
 
 REPOSITORY = Path(__file__).parent.parent

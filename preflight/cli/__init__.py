@@ -12,9 +12,9 @@ import click
 
 from preflight import __version__
 from preflight.cli import commands
-from preflight.errors import InputError
-from preflight.launch import tell
+from preflight.system.launch import tell
 from preflight.text import printable
+from preflight.text.errors import InputError
 
 _OWN_OPTIONS = ("-h", "--help", "--version")
 _BAD_INPUT = 2

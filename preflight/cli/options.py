@@ -11,7 +11,7 @@ import click
 
 from preflight.job import JobFlags
 from preflight.job.options import node_range, positive, split_endpoint
-from preflight.launch import tell
+from preflight.system.launch import tell
 from preflight.text import printable
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])

@@ -6,9 +6,9 @@ import os
 import sys
 from typing import TextIO
 
-from preflight.errors import InputError
+from preflight.findings.results import Report
 from preflight.report.terminal import Style, to_text
-from preflight.runner.results import Report
+from preflight.text.errors import InputError
 
 
 def render(report: Report, format: str, style: Style, strict: bool) -> str:
@@ -42,7 +42,7 @@ def wants_colour(stream: TextIO | None) -> bool:
 
 def write(text: str, path: str | None) -> None:
     if path and path != "-":
-        from preflight.storage import write_atomically
+        from preflight.system.files import write_atomically
 
         write_atomically(path, text)
         return

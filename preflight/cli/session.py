@@ -13,21 +13,21 @@ from typing import Any, TextIO, TypeVar
 
 from preflight.cli.options import job_flags
 from preflight.cli.output import render, wants_colour, write
-from preflight.errors import InputError
+from preflight.engine import plugins
+from preflight.engine.catalog import all_checks, matching
+from preflight.engine.gather import Probing, gather
+from preflight.engine.plugins import Declared
 from preflight.facts.job import Job
-from preflight.facts.site import Config
+from preflight.facts.site import SiteConfig
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.results import Report
 from preflight.job import apply_flags, read_job
-from preflight.launch import offer
 from preflight.predict.same_host import is_on_the_host
-from preflight.probes.children import in_time
-from preflight.probes.launcher_files import read_launcher_file
+from preflight.probes.program.launcher_files import read_launcher_file
 from preflight.report.terminal import Style
-from preflight.runner import plugins
-from preflight.runner.catalog import all_checks, matching
-from preflight.runner.gather import Probing, gather
-from preflight.runner.plugins import Declared
-from preflight.runner.results import Report
+from preflight.system.children import in_time
+from preflight.system.launch import offer
+from preflight.text.errors import InputError
 
 DEFAULT_CONFIG = "/etc/preflight.toml"
 DEFAULT_HOST = "/run/preflight/host.json"
@@ -84,20 +84,20 @@ class Session:
     def host(self, default: bool = True) -> Snapshot | None:
         named = self.options.get("host")
         if named or (default and os.path.lexists(DEFAULT_HOST)):
-            from preflight.storage import load_snapshot
+            from preflight.system.files import load_snapshot
 
             with self.tolerating(always=not named):
                 return self._using(load_snapshot, named or DEFAULT_HOST)
         return None
 
     @cached_property
-    def config(self) -> Config:
+    def config(self) -> SiteConfig:
         named, is_replay = self.options.get("config"), self.options.get("snapshot")
         if not (named or (not is_replay and os.path.lexists(DEFAULT_CONFIG))):
-            return Config()
-        from preflight.config import read_config
+            return SiteConfig()
+        from preflight.engine.config import read_config
 
-        def read(path: str) -> tuple[Config, list[InputError]]:
+        def read(path: str) -> tuple[SiteConfig, list[InputError]]:
             unknown_keys: list[InputError] = []
             return read_config(path, names, unknown_keys.append if self._forgiving else _refuse), unknown_keys
 
@@ -109,7 +109,7 @@ class Session:
             self.notes += [f"ignored: {error}" for error in unknown_keys]
             self.config_is_broken = False
             return config
-        return Config()
+        return SiteConfig()
 
     @cached_property
     def plugins(self) -> list[Declared]:
@@ -124,7 +124,7 @@ class Session:
     @cached_property
     def _baseline(self) -> Snapshot | None:
         if self.options.get("baseline"):
-            from preflight.storage import load_snapshot
+            from preflight.system.files import load_snapshot
 
             with self.tolerating():
                 return self._using(load_snapshot, self.options["baseline"])
@@ -146,7 +146,7 @@ class Session:
         return (self.ids(only) if only else {*all_checks(), *(each.id for each in self.plugins)}) - self.ids(skip)
 
     def judge(self, snapshot: Snapshot, host: Snapshot | None, selection: set[str] | None) -> Report:
-        from preflight.runner.judge import judge
+        from preflight.engine.judge import judge
 
         if host and not self.options.get("host") and is_on_the_host(snapshot, host):
             # The prolog leaves it for containers, and every job on the node finds it.
@@ -181,4 +181,4 @@ def _refuse(error: InputError) -> None:
 
 def _load_judge() -> None:
     all_checks()
-    importlib.import_module("preflight.runner.judge")
+    importlib.import_module("preflight.engine.judge")

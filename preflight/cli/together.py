@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from preflight.cli.session import Session
 from preflight.cluster.place import MeetingPlace, find_place, find_siblings
-from preflight.errors import InputError
 from preflight.facts.job import Job
+from preflight.findings.results import Report, Result
 from preflight.job.scheduler import has_own_gpus, slurm_step
-from preflight.launch import tell
-from preflight.runner.results import Report, Result
+from preflight.system.launch import tell
 from preflight.text import printable
+from preflight.text.errors import InputError
 
 if TYPE_CHECKING:
     from preflight.cluster.messages import SharedResult

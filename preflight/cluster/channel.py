@@ -10,8 +10,8 @@ import socket
 from typing import Any
 
 from preflight.cluster.targets import unmapped
-from preflight.errors import InputError
 from preflight.facts.codec import decode, encode
+from preflight.text.errors import InputError
 
 MEMBER_BYTES = 1 << 18
 HOST_BYTES = 1 << 23

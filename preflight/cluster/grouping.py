@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from preflight.facts.cluster import Cluster
-from preflight.fixes import Advice, Fix, revised
+from preflight.findings.fixes import Advice, Fix, revised
+from preflight.findings.results import Result
 from preflight.job.hostlist import compress
-from preflight.runner.results import Result
 from preflight.text import listed
 
 _FEARS_FOR_PATHS = ("net.firewall", "net.container")

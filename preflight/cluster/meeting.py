@@ -24,14 +24,14 @@ from preflight.cluster.relay import hand_over
 from preflight.cluster.sharing import share
 from preflight.cluster.trust import Trust
 from preflight.cluster.verdict import Arbiter, merged
+from preflight.engine.member import describe
+from preflight.engine.resolver import Resolver
 from preflight.facts import Fact, known
 from preflight.facts.cluster import Cluster, Gap
 from preflight.facts.network import Path, Port
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.results import Report
 from preflight.predict.rendezvous import is_own, master_is_loopback, master_path
-from preflight.runner.member import describe
-from preflight.runner.resolver import Resolver
-from preflight.runner.results import Report
 
 _TRIAL_SECONDS = 120.0
 # besides one for each member: the listeners, the paths, and visitors

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from preflight.cluster import siblings
 from preflight.cluster.place import Siblings
 from preflight.facts.job import Job
+from preflight.findings.results import Report, Result
 from preflight.job.options import number
 from preflight.job.scheduler import slurm_step
-from preflight.runner.results import Report, Result
 
 # Short, as only a repeat is at stake, and a script may run preflight in just one task.
 _START_SECONDS = 2

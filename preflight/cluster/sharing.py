@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from preflight import fixes
 from preflight.cluster.messages import SharedFix, SharedResult
-from preflight.fixes import Advice, Fix
-from preflight.runner.results import Result
-from preflight.stock_advice import SENTENCES, stock_advice
+from preflight.findings import fixes
+from preflight.findings.fixes import Advice, Fix
+from preflight.findings.results import Result
+from preflight.findings.stock_advice import SENTENCES, stock_advice
 
 _LONGEST_TEXT, _LONGEST_VALUE, _MOST_FIXES, _MOST_PARTS = 2000, 255, 8, 32
 _REMEDIES = ("setting", "reset", "reboot", "replacement")

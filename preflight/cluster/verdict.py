@@ -9,16 +9,16 @@ from preflight.cluster import pairing
 from preflight.cluster.grouping import combined, shut_door
 from preflight.cluster.messages import Hello, SharedResult, Verdict
 from preflight.cluster.sharing import as_result, share
+from preflight.engine.catalog import matching
+from preflight.engine.judge import judge
 from preflight.facts.cluster import Attempt, Cluster, Gap, Picture
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.results import WORST_FIRST, Difference, Report, Result, worst_first
+from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
 from preflight.predict.drift import drifts
 from preflight.report.cluster import MARKS
 from preflight.report.cluster import UNTESTED as BLANK
-from preflight.runner.catalog import matching
-from preflight.runner.judge import judge
-from preflight.runner.results import WORST_FIRST, Difference, Report, Result, worst_first
-from preflight.stock_advice import stock_advice
 
 _UNPROVEN = "not certain: nothing shows that the other nodes are this job's; see PREFLIGHT_TOKEN"
 _OWN_PATHS = "only the paths between this node and the master are shown here"

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from preflight.facts.node import Limit
-from preflight.runner.results import Subject
+from preflight.findings.results import Subject
 
 ENGINES = ("docker", "podman", "nerdctl")
 # These leave the job in its caller's limits, cgroup and network.
@@ -48,7 +48,7 @@ class Gpus(NamedTuple):
         return self.number or len(self.ids)
 
 
-class Config(NamedTuple):
+class Container(NamedTuple):
     # one of ENGINES or SHARING_RUNTIMES, or kubernetes
     runtime: str
     subject: Subject = Subject()
@@ -153,25 +153,25 @@ class Config(NamedTuple):
     def has_capability(self, name: str) -> bool:
         return self.privileged or bool({name, "ALL"} & self.capabilities)
 
-    def doubting(self, aspect: str, reason: str) -> Config:
+    def doubting(self, aspect: str, reason: str) -> Container:
         return self._replace(doubts={**self.doubts, aspect: reason})
 
-    def with_unseen_rdma(self, reason: str) -> Config:
+    def with_unseen_rdma(self, reason: str) -> Container:
         if self.has_every_device or any(holds(RDMA_NODES, path) for path in self.devices):
             return self
         return self._replace(devices=(*self.devices, RDMA_NODES)).doubting("rdma", reason)
 
-    def with_unseen_gpus(self, reason: str) -> Config:
+    def with_unseen_gpus(self, reason: str) -> Container:
         gpus = Gpus(required=False, by_hook=False, unseen=reason)
         return self if self.gpus else self._replace(gpus=gpus).doubting("gpus", reason)
 
-    def with_unfamiliar(self, resource: str) -> Config:
+    def with_unfamiliar(self, resource: str) -> Container:
         """Sites name both GPUs and adapters as they like, and the amount may be a count, megabytes or percent."""
         reason = f"it depends on what {resource} gives"
         config = self.with_unseen_gpus(reason)
         return config if re.search(_OF_GPUS, resource) else config.with_unseen_rdma(reason)
 
-    def noting(self, note: str) -> Config:
+    def noting(self, note: str) -> Container:
         return self._replace(notes=(*self.notes, note))
 
 

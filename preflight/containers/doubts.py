@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from preflight.facts.site import Policy
-from preflight.runner.results import Difference, Result
+from preflight.findings.results import Difference, Result
 
 # The checks that rest on each aspect of a config. Nearly all rest on one more, "host": which machine it runs on.
 _CHECKS = {

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from preflight.containers.config import Config
-from preflight.fixes import Advice
+from preflight.containers.config import Container
+from preflight.findings.fixes import Advice
+from preflight.findings.results import WORST_FIRST, Report, Result, worst_first
 from preflight.report.wording import steps
-from preflight.runner.results import WORST_FIRST, Report, Result, worst_first
 from preflight.text import counted, listed
 
 
-def merged(reports: Sequence[Report], configs: Sequence[Config]) -> Report:
+def merged(reports: Sequence[Report], configs: Sequence[Container]) -> Report:
     """The plan and the differences are those of the first container that fares worst."""
     worst = min(reports, key=lambda report: WORST_FIRST.index(report.verdict))
     if len(reports) == 1:
@@ -46,7 +46,7 @@ def _worded(result: Result, report: Report) -> Result:
     return result._replace(fixes=tuple(Advice(step.text, place=step.place) for step in worded))
 
 
-def in_its_file(config: Config) -> Config:
+def in_its_file(config: Container) -> Container:
     """Workloads of several files may have one name."""
     workload, role = _split_role(config.subject.owner)
     owner = (f"{workload} in {config.file}" if workload else config.file) + f" ({role})" * bool(role)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight.containers.config import ENGINES, SHM, Config
-from preflight.containers.jobs import without_preflight
-from preflight.containers.projected_devices import unknown_gpus
+from preflight.containers.config import ENGINES, SHM, Container
+from preflight.containers.projection.devices import unknown_gpus
+from preflight.containers.projection.job import without_preflight
 from preflight.facts import known
 from preflight.facts.job import Job
 from preflight.facts.snapshot import Snapshot
-from preflight.fixes import Advice, Fix, PassGpus, RaiseLimit, SetVariable, UnsetVariable, revised
-from preflight.launch import is_for_debugging
-from preflight.runner.results import Report, Result
+from preflight.findings.fixes import Advice, Fix, PassGpus, RaiseLimit, SetVariable, UnsetVariable, revised
+from preflight.findings.results import Report, Result
+from preflight.system.launch import is_for_debugging
 from preflight.text import counted, listed, quote
 
 _OF_THE_FABRIC = ("rdma.devices", "limits.memlock")
 
 
-def restated(results: list[Result], config: Config, job: Job, ranks: int, host: Snapshot) -> list[Result]:
+def restated(results: list[Result], config: Container, job: Job, ranks: int, host: Snapshot) -> list[Result]:
     lacks_gpus = any(each.id == "gpu.count" and each.status == "warn" for each in results) and not config.gpus
 
     def restate(result: Result) -> Result:
@@ -47,7 +47,7 @@ def restated(results: list[Result], config: Config, job: Job, ranks: int, host: 
     return [restate(result) for result in results]
 
 
-def _about_gpus(result: Result, config: Config, job: Job, host: Snapshot) -> Result:
+def _about_gpus(result: Result, config: Container, job: Job, host: Snapshot) -> Result:
     """Where the container has asked for them, asking again mends nothing."""
     gpus = getattr(host.nvml, "gpus", ())
     if not (config.gpus and config.gpus.required):
@@ -65,13 +65,13 @@ def _about_gpus(result: Result, config: Config, job: Job, host: Snapshot) -> Res
     return result._replace(blame="job" if gpus else "node", fixes=fixes)
 
 
-def _unwritable_shm(config: Config) -> str:
+def _unwritable_shm(config: Container) -> str:
     if config.shm_mount:
         return f"Mount {SHM} for writing, not read-only." * config.shm_mount.read_only
     return "Leave out the IPC mode `none`, which gives the container no /dev/shm." * (config.ipc == "none")
 
 
-def _effective(fix: Fix, config: Config, host: Snapshot) -> Fix:
+def _effective(fix: Fix, config: Container, host: Snapshot) -> Fix:
     """The fix, or what to do where the rest of the config would undo it."""
     limits = known(host.limits)
     if isinstance(fix, (SetVariable, UnsetVariable)):
@@ -83,7 +83,7 @@ def _effective(fix: Fix, config: Config, host: Snapshot) -> Fix:
     return fix
 
 
-def _where_it_is_set(fix: SetVariable | UnsetVariable, config: Config) -> Fix:
+def _where_it_is_set(fix: SetVariable | UnsetVariable, config: Container) -> Fix:
     if (
         fix.name == "NVIDIA_DRIVER_CAPABILITIES"
         and config.subject.name
@@ -107,7 +107,7 @@ def _without_root(fix: RaiseLimit, hard: int | None) -> Fix:
     )
 
 
-def remarks(config: Config, job: Job, report: Report) -> Iterator[str]:
+def remarks(config: Container, job: Job, report: Report) -> Iterator[str]:
     yield from config.notes
     if config.unread:
         yield f"{config.unread}, so what the container lacks is shown as unknown; -v lists it"

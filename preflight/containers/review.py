@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from preflight.containers import scopes
-from preflight.containers.config import ENGINES, Config
+from preflight.containers.config import ENGINES, Container
 from preflight.containers.doubts import is_assumed, unless_unread, weighed
-from preflight.containers.engine_defaults import EngineDefaults
 from preflight.containers.outside import remarks, restated
-from preflight.containers.projection import Projection, project, settled, shares_hosts_shm
+from preflight.containers.projection import Projection, project, scopes, settled, shares_hosts_shm
+from preflight.containers.readers.engine_defaults import EngineDefaults
+from preflight.engine.judge import judge
 from preflight.facts.node import Limits
 from preflight.facts.snapshot import Snapshot
-from preflight.fixes import Advice, HostNetwork, SetVariable
+from preflight.findings.fixes import Advice, HostNetwork, SetVariable
+from preflight.findings.results import Report, Result, worst_first
 from preflight.job import JobFlags
-from preflight.runner.judge import judge
-from preflight.runner.results import Report, Result, worst_first
 
 # The check that speaks of a difference, where it has not the fact's own name.
 _CHECK_OF = {
@@ -41,7 +40,7 @@ class Reviewer(NamedTuple):
     # False where the host is only the machine that preflight happens to run on
     is_host_named: bool = True
 
-    def project(self, config: Config) -> Projection:
+    def project(self, config: Container) -> Projection:
         config = config._replace(variables={**self.image_variables, **config.variables})
         snapshot, doubts = project(config, self.host, self.flags, self.defaults)
         is_too_small = config.gpus is not None and config.gpus.asked > len(getattr(self.host.nvml, "gpus", ())) > 0
@@ -49,7 +48,7 @@ class Reviewer(NamedTuple):
             doubts["host"] = "it may run on another machine; give that one's snapshot with --host"
         return Projection(snapshot._replace(**self.seen), doubts)
 
-    def having_seen(self, inside: Snapshot, config: Config) -> Reviewer:
+    def having_seen(self, inside: Snapshot, config: Container) -> Reviewer:
         """Projects other options onto the image and the engine that this snapshot was taken in."""
         variables = getattr(inside.environment, "variables", {})
         return self._replace(
@@ -60,7 +59,7 @@ class Reviewer(NamedTuple):
             image_variables={name: value for name, value in variables.items() if name not in config.variables},
         )
 
-    def review(self, config: Config, inside: Projection | None = None) -> Report:
+    def review(self, config: Container, inside: Projection | None = None) -> Report:
         """`inside` is what was measured in the container, which then stands in for the projection."""
         snapshot, doubts = inside or self.project(config)
         report = self.judging(snapshot, self.host, self.shown)
@@ -83,7 +82,7 @@ class Reviewer(NamedTuple):
         own = {result.id: result for result in self.judging(self.host, None, set(ids)).results} if ids else {}
         return [own.get(result.id, result) for result in report.results]
 
-    def _with_other_networks(self, result: Result, config: Config) -> Result:
+    def _with_other_networks(self, result: Result, config: Container) -> Result:
         """A check sees one container; from outside it can also be told what another config would do."""
         is_about_the_network = result.id.startswith("net.") and result.is_problem and config.network != "host"
         if not (is_about_the_network and config.runtime in (*ENGINES, "kubernetes", "container")):
@@ -108,7 +107,7 @@ class Reviewer(NamedTuple):
         fixes = (*names, HostNetwork()) if config.runtime == "kubernetes" else (HostNetwork(), *names)
         return result._replace(fixes=fixes)
 
-    def _passes(self, result: Result, config: Config) -> bool:
+    def _passes(self, result: Result, config: Container) -> bool:
         return self.judging(self.project(config).snapshot, self.host, {result.id}).results[0].status == "pass"
 
 

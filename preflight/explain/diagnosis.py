@@ -8,7 +8,7 @@ from typing import NamedTuple
 from preflight.explain.catalogue.entries import Cause, Confidence
 from preflight.explain.origin import Origin
 from preflight.facts.node import Runtime
-from preflight.redaction import redact
+from preflight.text.redaction import redact
 
 _LONGEST_QUOTE = 320
 # Where a long line was cut, a secret may have lost the name before it or the @ after it.

@@ -8,10 +8,10 @@ from functools import cache
 from typing import Any, Union
 
 from preflight import __version__
-from preflight.errors import InputError
 from preflight.facts import Absent, Failed
 from preflight.facts.snapshot import Snapshot
-from preflight.redaction import redact_document
+from preflight.text.errors import InputError
+from preflight.text.redaction import redact_document
 
 FORMAT = 1
 _JSON_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}

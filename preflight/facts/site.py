@@ -107,7 +107,7 @@ class SlurmSettings(NamedTuple):
     conf: str = ""
 
 
-class Config(NamedTuple):
+class SiteConfig(NamedTuple):
     policy: Policy = Policy()
     # shell lines, by name; kept out of the policy, and so out of snapshots
     commands: dict[str, str] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from preflight.runner.results import Report, Result
+from preflight.findings.results import Report, Result
 
 # Hardware alone: nothing that a user or one file server could cause on every node at once.
 DRAINING = frozenset(

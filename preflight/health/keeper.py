@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.results import Report, Result
 from preflight.health import memory
 from preflight.health.draining import PASSES_TO_RESUME, Rules
 from preflight.health.reason import reason_for
 from preflight.health.scheduler import Scheduler
 from preflight.health.state import Drain, State, Store
-from preflight.runner.results import Report, Result
 
 
 class Keeper:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import syslog
 
-from preflight.launch import tell
-from preflight.probes.children import Children
-from preflight.runner.results import Report
+from preflight.findings.results import Report
+from preflight.system.children import Children
+from preflight.system.launch import tell
 from preflight.text import printable
 
 _SECONDS = 2.0

@@ -8,11 +8,11 @@ from preflight.facts import Failed, known
 from preflight.facts.gpu import KernelLog
 from preflight.facts.site import Counters, HardwareLog, History, Sample
 from preflight.facts.snapshot import Snapshot
-from preflight.fixes import Advice
+from preflight.findings.fixes import Advice
+from preflight.findings.results import Report, worst_first
 from preflight.health.reason import Reason
 from preflight.health.state import Drain, State
 from preflight.predict import inventory
-from preflight.runner.results import Report, worst_first
 
 # These tell of something that happened, and would pass again by themselves once it is old.
 EVENTS = ("gpu.xid", "rdma.flaps", "rdma.errors", "node.kernel_log")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from preflight.facts.site import History
-from preflight.runner.results import Result
+from preflight.findings.results import Result
 from preflight.text import printable
 
 _LONGEST_DETAIL = 170

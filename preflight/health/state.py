@@ -9,13 +9,13 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Optional
 
-from preflight.errors import InputError
 from preflight.facts.codec import decode, encode
 from preflight.facts.site import History
 from preflight.health.deadline import Deadline
-from preflight.probes.children import in_time
-from preflight.storage import read_limited, write_atomically
+from preflight.system.children import in_time
+from preflight.system.files import read_limited, write_atomically
 from preflight.text import MIB
+from preflight.text.errors import InputError
 
 FORMAT = 1
 

@@ -10,7 +10,7 @@ from preflight.facts.job import Job
 from preflight.job import tables
 from preflight.job.command import Command, launcher_options
 from preflight.job.options import UNKNOWN, names, node_range, number, positive, split_endpoint
-from preflight.spelling import nearest
+from preflight.text.spelling import nearest
 
 STATIC_PORT = 29500
 C10D_PORT = 29400

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from preflight.predict import nccl_names
 from preflight.predict.nccl_settings import ENVIRONMENT, NcclVersion, Setting, Settings, meant, strtoll
-from preflight.spelling import nearest
+from preflight.text.spelling import nearest
 
 _YES, _NO = ("1", "y", "yes", "t", "true"), ("0", "n", "no", "f", "false")
 _SUFFIXES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from preflight.facts.cluster import Picture
+from preflight.findings.results import Report
 from preflight.job.hostlist import compress
-from preflight.runner.results import Report
 from preflight.text import printable, quote
 
 MARKS = {

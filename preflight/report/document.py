@@ -6,9 +6,9 @@ import json
 from typing import Any
 
 from preflight import __version__
+from preflight.findings.results import Report
 from preflight.report.cluster import picture_keys
 from preflight.report.wording import steps
-from preflight.runner.results import Report
 from preflight.text import printable
 
 FORMAT = 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from xml.etree import ElementTree
 
+from preflight.findings.results import Report
 from preflight.report.wording import steps
-from preflight.runner.results import Report
 from preflight.text import printable
 
 

@@ -6,11 +6,11 @@ import html
 from collections.abc import Iterator
 
 from preflight.facts.cluster import Picture
+from preflight.findings.results import Report, Result
 from preflight.job.hostlist import compress
 from preflight.report.cluster import MEANINGS, to_exclude
 from preflight.report.terminal import value_text
 from preflight.report.wording import steps
-from preflight.runner.results import Report, Result
 from preflight.text import printable, quote
 
 _HEAD = """<!doctype html>

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from preflight.runner.results import WORST_FIRST, Report
+from preflight.findings.results import WORST_FIRST, Report
 from preflight.text import printable
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from preflight.runner.results import Difference, Report, Result
+from preflight.findings.results import Difference, Report, Result
 from preflight.text import counted, listed, printable, size
 
 _COLOURS = {"fail": "red", "warn": "yellow", "pass": "green", "unknown": "cyan", "skip": None}

@@ -1,9 +1,9 @@
 import pytest
 
+from preflight.engine.catalog import all_checks
 from preflight.facts import Absent, Failed
 from preflight.health.draining import DRAINING
 from preflight.report.reference import markdown
-from preflight.runner.catalog import all_checks
 from tests.checks.cases import every_case, judged
 from tests.kit import HEALTHY, NO_GPUS, REPOSITORY, node, results
 

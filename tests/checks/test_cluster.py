@@ -1,9 +1,9 @@
 from itertools import permutations
 
+from preflight.engine.member import describe
 from preflight.facts import Failed
 from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail, Trial
 from preflight.facts.software import NetPlugin
-from preflight.runner.member import describe
 from tests.checks.cases import case, table
 from tests.kit import ETH0, NO_GPUS, NONE, hcas, network, node, roce
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from preflight.engine.judge import judge
 from preflight.facts import Failed
 from preflight.facts.gpu import NvlinkFabric, Pci
 from preflight.facts.network import Address
@@ -13,10 +14,9 @@ from preflight.facts.rdma import Verbs, VerbsDevice
 from preflight.facts.site import History, Sample
 from preflight.facts.software import NetPlugin
 from preflight.predict.name_list import naming, parse
-from preflight.probes.rdma import read_rdma
+from preflight.probes.rdma.devices import read_rdma
 from preflight.probes.root import Root
-from preflight.runner.judge import judge
-from preflight.storage import load_snapshot
+from preflight.system.files import load_snapshot
 from preflight.text import MIB
 from tests.kit import ETH0, NONE, gpu, gpus, hca, hcas, network, node, preflight, report, results, roce, shared, tree
 

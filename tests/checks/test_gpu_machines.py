@@ -2,17 +2,17 @@
 
 import pytest
 
+from preflight.engine.judge import judge
 from preflight.facts import Failed
 from preflight.facts.gpu import Cuda, Exercise, KernelLog, NvlinkFabric, Nvml, Pci, PciDevice, Xid
 from preflight.facts.job import Job
 from preflight.facts.node import Runtime
 from preflight.facts.site import HardwareError, HardwareLog, History, Policy
 from preflight.health import draining
-from preflight.probes.kernel_log import read_hardware_log
+from preflight.probes.node.kernel_log import read_hardware_log
 from preflight.probes.root import Root
 from preflight.report.wording import steps
-from preflight.runner.judge import judge
-from preflight.storage import load_snapshot
+from preflight.system.files import load_snapshot
 from preflight.text import GIB
 from tests.kit import NONE, gpu, gpus, node, results, shared, tree
 

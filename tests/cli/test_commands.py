@@ -7,7 +7,7 @@ import pytest
 
 from preflight.cli.session import Session
 from preflight.facts.node import Limit, Quota, Runtime, Shm
-from preflight.storage import dump_snapshot
+from preflight.system.files import dump_snapshot
 from preflight.text import MIB
 from tests.kit import (
     HEALTHY,

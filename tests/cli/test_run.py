@@ -91,7 +91,7 @@ def test_a_bad_setting_is_told_and_the_job_starts(variable, value):
     ("sabotage", "told"),
     [
         ("sys.modules['click'] = None", "internal error"),
-        ("import preflight.runner.judge as j; j.judge = None", "internal error"),
+        ("import preflight.engine.judge as j; j.judge = None", "internal error"),
         ("import preflight.predict.ucx as u; u.is_sibling = None", "the check ucx.names crashed"),
     ],
 )

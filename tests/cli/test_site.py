@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from preflight import api
-from preflight.config import read_config
+from preflight.engine.config import read_config
 from preflight.text import GIB
 from tests.kit import REPOSITORY, Report, preflight, report, tree
 

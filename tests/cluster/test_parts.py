@@ -6,11 +6,11 @@ import pytest
 from preflight.cluster import pairing
 from preflight.cluster.all_reduce import read_outcome
 from preflight.cluster.place import MeetingPlace, find_place
+from preflight.engine.judge import judge
 from preflight.facts.cluster import Picture
 from preflight.job import JobFlags, apply_flags, hostlist, read_job
 from preflight.predict.blame import apportion
 from preflight.report.cluster import text_ending
-from preflight.runner.judge import judge
 from tests.kit import HEALTHY
 
 STEP = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "3", "SLURM_STEP_ID": "0", "SLURM_NODEID": "0", "SLURMD_NODENAME": "g09"}

@@ -9,7 +9,6 @@ import typing
 
 import pytest
 
-from preflight import fixes
 from preflight.cluster import messages, paths, siblings
 from preflight.cluster.channel import pack
 from preflight.cluster.messages import SharedFix, SharedResult
@@ -17,8 +16,9 @@ from preflight.cluster.place import Siblings
 from preflight.cluster.sharing import as_result, share
 from preflight.cluster.targets import is_dialable
 from preflight.facts.cluster import UNTESTED, Picture, Rail
-from preflight.runner.results import Result
-from preflight.stock_advice import SENTENCES, stock_advice
+from preflight.findings import fixes
+from preflight.findings.results import Result
+from preflight.findings.stock_advice import SENTENCES, stock_advice
 from tests.cluster.kit import BROKEN, LAUNCH, TOKEN, outcome
 
 PLANTED = {"SLURMD_NODENAME": "planted-name", "NCCL_PLANTED": "planted-value"}

@@ -5,7 +5,7 @@ import json
 
 import yaml
 
-from preflight.containers import flag_tables
+from preflight.containers.readers import flag_tables
 from tests.containers.test_files import COMPOSE, INDEXED, POD, SPEC, TEMPLATE
 from tests.kit import REPOSITORY
 

@@ -8,12 +8,12 @@ import shlex
 from unittest import mock
 
 from preflight.cli import run_cli
-from preflight.containers.line import read_line
+from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
 from preflight.facts.job import Job
 from preflight.facts.network import Address
 from preflight.facts.node import HugePages, Runtime
-from preflight.storage import dump_snapshot
+from preflight.system.files import dump_snapshot
 from preflight.text import MIB
 from tests.kit import ETH0, Report, gpu, gpus, hca, hcas, network, node
 

@@ -9,11 +9,11 @@ import zipfile
 
 import pytest
 
-from preflight.containers.bundle import write_bundle
-from preflight.containers.termination import leave_termination_message
+from preflight.bundle import write_bundle
+from preflight.engine.judge import judge
 from preflight.facts.node import Shm
-from preflight.launch import is_for_debugging
-from preflight.runner.judge import judge
+from preflight.report.termination import leave_termination_message
+from preflight.system.launch import is_for_debugging
 from tests.kit import Report, node, preflight
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from preflight.containers.documents import LARGEST_FILE
+from preflight.containers.readers.documents import LARGEST_FILE
 from preflight.facts.node import Environment
 from preflight.text import GIB
 from tests.containers.kit import HOST, POOL, problems

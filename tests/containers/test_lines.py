@@ -7,13 +7,13 @@ import subprocess
 
 import pytest
 
-from preflight.containers.engine_defaults import read_engine_defaults
-from preflight.containers.line import read_line
+from preflight.containers.readers.engine_defaults import read_engine_defaults
+from preflight.containers.readers.line import read_line
 from preflight.facts import Absent
 from preflight.facts.node import Environment, Limit, Shm
 from preflight.facts.software import ConfigFile, NcclFiles
 from preflight.probes.root import Root
-from preflight.storage import dump_snapshot
+from preflight.system.files import dump_snapshot
 from preflight.text import GIB, MIB
 from tests.containers.kit import HOST, problems, projected
 from tests.kit import NO_GPUS, REPOSITORY, hca, hcas, preflight, tree

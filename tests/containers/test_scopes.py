@@ -4,13 +4,13 @@ from collections import Counter
 
 import pytest
 
-from preflight.containers import scopes
+from preflight.containers.projection import scopes
+from preflight.engine.catalog import all_checks
 from preflight.facts import Absent, Failed
 from preflight.facts.network import Port
 from preflight.facts.node import HugeTouch
 from preflight.facts.site import Folder, Policy, Require
 from preflight.facts.snapshot import UNRECORDED, Snapshot
-from preflight.runner.catalog import all_checks
 from tests.containers.kit import HOST, POOL, projected
 from tests.kit import MASTER, path
 

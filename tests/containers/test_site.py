@@ -7,15 +7,15 @@ from xml.etree import ElementTree
 import pytest
 
 from preflight.facts.site import Policy, Require, Services
-from preflight.storage import dump_snapshot
+from preflight.system.files import dump_snapshot
 from tests.containers.kit import HOST, problems
 from tests.containers.test_files import COMPOSE, POD
 from tests.kit import Report, preflight, tree
 
 LINE = ("--", "docker", "run", "--gpus=1", "--ipc=host", "I")
 PLUGIN = """
-from preflight.finding import Probe, check, ok, warn
-from preflight.fixes import SetVariable
+from preflight.findings import Probe, check, ok, warn
+from preflight.findings.fixes import SetVariable
 
 answer = Probe(lambda: 42)
 probed = check("site.probed", blame="node")(lambda answer: ok(str(answer)))

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from preflight.containers.engine_defaults import read_engine_defaults
-from preflight.containers.line import read_line
+from preflight.containers.readers.engine_defaults import read_engine_defaults
+from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
 from preflight.probes.root import Root
 from tests.containers.kit import HOST, problems

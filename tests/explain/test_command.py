@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from preflight.cli import run_cli
+from preflight.engine.catalog import FAMILIES, all_checks
 from preflight.explain import catalogue
 from preflight.explain.catalogue import entries
-from preflight.runner.catalog import FAMILIES, all_checks
 from tests.explain.lines import BUS_ERROR, GPU_FULL, PEER_GONE, STEP, on_tcp
 
 MANUAL = Path(__file__).parents[2].joinpath("docs", "explain.md").read_text(encoding="utf-8")

@@ -1,8 +1,8 @@
 import pytest
 
 from preflight.cli.output import render
+from preflight.engine.judge import judge
 from preflight.report.terminal import Style
-from preflight.runner.judge import judge
 from tests.checks.cases import every_case, judged
 from tests.explain.lines import (
     BUS_ERROR,

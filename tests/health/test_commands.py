@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
+from preflight.engine.judge import judge
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import Counters, History
 from preflight.health import draining, memory
 from preflight.health.deadline import Deadline
 from preflight.health.state import State, Store
-from preflight.runner.judge import judge
 from tests.health.kit import TWO
 from tests.kit import REPOSITORY, node, results, tree
 from tests.standins import h100
@@ -28,7 +28,7 @@ def test_a_lost_gpu_drains_with_no_config_and_three_passes_resume(n1):
     assert n1.reason == "preflight: node.lost: 1 of 2 GPUs"
     # A prolog's pass does not count, and what could not be seen starts the count again.
     n1.run("health")
-    n1.run("health", sabotage="import preflight.probes.nvml as n; n.read_nvml = None")
+    n1.run("health", sabotage="import preflight.probes.nvidia.nvml as n; n.read_nvml = None")
     for command in ("health", "prolog", "health"):
         assert (n1.run(command), bool(n1.reason)) == (0, True)
     assert (n1.run("health"), n1.reason) == (0, "")

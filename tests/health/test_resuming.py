@@ -2,14 +2,14 @@
 
 import pytest
 
+from preflight.engine.judge import judge
 from preflight.facts.site import History
+from preflight.findings.results import Result
 from preflight.health import memory
 from preflight.health.draining import Rules
 from preflight.health.reason import Reason, read_reason, reason_for
 from preflight.health.slurm.states import read_standing
 from preflight.health.state import Drain, State
-from preflight.runner.judge import judge
-from preflight.runner.results import Result
 from tests.health.kit import SCONTROL, TWO
 from tests.kit import node
 

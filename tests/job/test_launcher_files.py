@@ -9,7 +9,7 @@ import yaml
 
 from preflight.job import read_job
 from preflight.job.command import LARGEST_FILE
-from preflight.probes import launcher_files
+from preflight.probes.program import launcher_files
 from tests.job.test_read_job import check
 from tests.job.test_wrappers import failures
 from tests.kit import gpu, gpus, node, report, results

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from preflight.cluster import repeats
 from preflight.cluster.place import Siblings
 from preflight.facts.node import Runtime
-from preflight.runner.results import Report, Result
+from preflight.findings.results import Report, Result
 from tests.kit import preflight
 
 CROWDED = ("--only", "launch.tasks", "--", "torchrun", "--nnodes", "2", "--master-addr", "127.0.0.1", "t.py")

@@ -8,12 +8,12 @@ import time
 
 import pytest
 
-from preflight.containers.env_file import read_literally
-from preflight.containers.flag_tables import APPTAINER_EXEC, ENGINE_TABLES
-from preflight.errors import InputError
+from preflight.containers.readers.env_file import read_literally
+from preflight.containers.readers.flag_tables import APPTAINER_EXEC, ENGINE_TABLES
 from preflight.facts import known
-from preflight.storage import load_snapshot
+from preflight.system.files import load_snapshot
 from preflight.text import MIB
+from preflight.text.errors import InputError
 from tests.kit import REPOSITORY
 from tests.lab.kit import CACHE, Lab
 

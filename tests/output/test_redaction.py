@@ -2,7 +2,7 @@
 
 import pytest
 
-from preflight.redaction import find_secrets, redact
+from preflight.text.redaction import find_secrets, redact
 
 # Each text has § where the secret stands.
 TEXTS = r"""

@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from preflight import fixes
 from preflight.explain import catalogue
 from preflight.facts.node import Runtime
+from preflight.findings import fixes
+from preflight.findings.results import Subject
 from preflight.report.wording import steps
-from preflight.runner.results import Subject
 from preflight.text import GIB, MIB, printable, quote
 from tests.checks.cases import every_case, judged
 

@@ -1,13 +1,13 @@
 import pytest
 
+from preflight.engine.judge import judge
+from preflight.engine.resolver import Resolver
 from preflight.facts.network import Address
 from preflight.facts.rdma import Gid
 from preflight.facts.software import ConfigFile, NcclFiles
 from preflight.predict.cuda_versions import code_for
 from preflight.predict.gids import chosen_slot
 from preflight.predict.nccl_settings import Setting, Settings, strtoll
-from preflight.runner.judge import judge
-from preflight.runner.resolver import Resolver
 from preflight.text import MIB
 from tests.kit import ETH0, gpu, gpus, hca, hcas, network, node, roce
 

@@ -189,7 +189,7 @@ def test_links_that_sleep_are_not_dead(with_gpus):
 # Reads the GPUs once for each name, as if nvidia-ml-py or the library lacked it.
 WITHOUT_EACH = """
 import ctypes, json, os, sys, types, pynvml
-from preflight.probes.nvml import read_nvml
+from preflight.probes.nvidia.nvml import read_nvml
 
 loader = types.SimpleNamespace(find=lambda name: types.SimpleNamespace(path=f"{os.environ['LD_LIBRARY_PATH']}/{name}"))
 side, *names = sys.argv[1:]

@@ -7,18 +7,18 @@ import struct
 
 import pytest
 
+from preflight.engine.gather import Probing, gather
 from preflight.facts import Failed
 from preflight.facts.job import Job
 from preflight.facts.node import Cgroup, Quota
-from preflight.probes.cgroup import read_cgroup
-from preflight.probes.gpu_kernel import read_gpu_kernel
-from preflight.probes.hugepages import read_hugepages
-from preflight.probes.kernel_log import read_hardware_log, read_kernel_log
-from preflight.probes.node import read_runtime
-from preflight.probes.pci import read_pci
-from preflight.probes.rdma import read_counters, read_rdma
+from preflight.probes.node.cgroup import read_cgroup
+from preflight.probes.node.hugepages import read_hugepages
+from preflight.probes.node.kernel_log import read_hardware_log, read_kernel_log
+from preflight.probes.node.machine import read_runtime
+from preflight.probes.node.pci import read_pci
+from preflight.probes.nvidia.kernel import read_gpu_kernel
+from preflight.probes.rdma.devices import read_counters, read_rdma
 from preflight.probes.root import Root
-from preflight.runner.gather import Probing, gather
 from preflight.text import MIB
 from tests.kit import gpu, gpus, hcas, node, results, shared, tree
 

@@ -6,9 +6,9 @@ import os
 
 import click
 
+from preflight.bundle import write_bundle
 from preflight.cli import options as shared
-from preflight.containers.bundle import write_bundle
-from preflight.launch import tell
+from preflight.system.launch import tell
 from preflight.text import printable, size
 
 

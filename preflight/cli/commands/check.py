@@ -11,7 +11,7 @@ from preflight.cli.session import Session
 from preflight.facts.node import Environment
 from preflight.facts.snapshot import Snapshot
 from preflight.job import apply_flags, read_job
-from preflight.probes.environment import read_environment
+from preflight.probes.node.environment import read_environment
 
 
 @click.command("check", context_settings=shared.LAUNCH_SETTINGS)
@@ -36,7 +36,7 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
 
 def _replayed(path: str, launch: tuple[str, ...], options: dict[str, Any]) -> Snapshot:
     """The saved snapshot, with whatever this command line says of the job."""
-    from preflight.storage import load_snapshot
+    from preflight.system.files import load_snapshot
 
     snapshot = load_snapshot(path)
     if launch and isinstance(snapshot.environment, Environment):

@@ -10,9 +10,9 @@ import click
 from preflight.cli import options as shared
 from preflight.cli.output import write
 from preflight.cli.session import Session
-from preflight.finding import skip
+from preflight.engine.catalog import all_checks
+from preflight.findings import skip
 from preflight.report import reference
-from preflight.runner.catalog import all_checks
 
 
 @click.command("checks")

@@ -9,21 +9,21 @@ import click
 
 from preflight.cli import options as shared
 from preflight.cli.session import Session
-from preflight.containers import scopes
-from preflight.containers.config import Config
+from preflight.containers.config import Container
 from preflight.containers.correction import corrected
-from preflight.containers.engine_defaults import read_engine_defaults
-from preflight.containers.files import read_files
-from preflight.containers.line import read_line
+from preflight.containers.correction.printed_line import secret_values, with_command
 from preflight.containers.merging import merged
-from preflight.containers.printed_line import secret_values, with_command
+from preflight.containers.projection import scopes
+from preflight.containers.readers.engine_defaults import read_engine_defaults
+from preflight.containers.readers.files import read_files
+from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer, abridged
-from preflight.errors import InputError
 from preflight.facts.job import Job
+from preflight.findings.results import Report
 from preflight.job import JobFlags
 from preflight.probes.root import Root
-from preflight.redaction import redact
-from preflight.runner.results import Report
+from preflight.text.errors import InputError
+from preflight.text.redaction import redact
 
 _SECONDS = 10.0
 
@@ -95,7 +95,7 @@ class _Inquiry:
             self._saved = scopes.under_policy(self._saved, self.session.config.policy)
         self._caller = {**getattr(self._saved and self._saved.environment, "variables", {}), **os.environ}
 
-    def _reviewer(self, configs: list[Config]) -> Reviewer:
+    def _reviewer(self, configs: list[Container]) -> Reviewer:
         host = self._saved or self.session.gather(Job(), os.environ, thorough=True)
         reviewer = Reviewer(host, shared.job_flags(self._options), shown=self._shown, judging=self.session.judge)
         reviewer = reviewer._replace(is_host_named=bool(self._saved))
@@ -113,7 +113,7 @@ class _Inquiry:
         line = read_line(words, self._caller)
         reviewer, inside = self._reviewer([line.config]), None
         if self._options["live"] and not line.config.refused:
-            from preflight.containers.live import take_live_snapshot, with_hosts_facts
+            from preflight.containers.projection.live import take_live_snapshot, with_hosts_facts
 
             projected = reviewer.project(line.config).snapshot
             taken = take_live_snapshot(line, self._options["python"], _passed_on(self._options, projected.job))
@@ -123,7 +123,7 @@ class _Inquiry:
         return with_command(report, mended, self._caller) if mended else report
 
     def of_running(self, name: str | None, pid: int | None) -> Report:
-        from preflight.containers import running
+        from preflight.containers.projection import running
 
         seconds, inspected = self._options["timeout"] or _SECONDS, None
         if name:

@@ -10,14 +10,14 @@ import click
 
 from preflight.cli import options as shared
 from preflight.cli.session import Session
-from preflight.errors import InputError
+from preflight.engine.compare import differences
+from preflight.engine.judge import judge
+from preflight.engine.member import describe
 from preflight.facts.cluster import Cluster
 from preflight.facts.node import Runtime
-from preflight.runner.compare import differences
-from preflight.runner.judge import judge
-from preflight.runner.member import describe
-from preflight.runner.results import Report
-from preflight.storage import load_snapshot
+from preflight.findings.results import Report
+from preflight.system.files import load_snapshot
+from preflight.text.errors import InputError
 
 _RULES = ("cluster.identity", "cluster.drift")
 

@@ -8,13 +8,13 @@ import click
 
 from preflight.cli.options import option, output_option
 from preflight.cli.output import wants_colour, write
-from preflight.errors import InputError
 from preflight.explain.document import to_json
 from preflight.explain.reading import STANDARD_INPUT, Source, find_sources
 from preflight.explain.reasoning import diagnose
 from preflight.explain.scan import Scan, scan
 from preflight.explain.terminal import to_text
 from preflight.text import MIB
+from preflight.text.errors import InputError
 
 _WORTH_A_BAR = 16 * MIB
 

@@ -10,9 +10,9 @@ import click
 from preflight.cli import options as shared
 from preflight.cli.session import Session
 from preflight.cli.together import Decision, check_together
-from preflight.errors import InputError
-from preflight.launch import become, offer, tell
+from preflight.system.launch import become, offer, tell
 from preflight.text import printable
+from preflight.text.errors import InputError
 
 
 @click.command("run", cls=shared.Forgiving, context_settings=shared.LAUNCH_SETTINGS)
@@ -40,7 +40,7 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
                 stops = decision.stops
                 _announce(session, decision, has_job=bool(launch))
                 if stops and decision.report:
-                    from preflight.containers.termination import leave_termination_message
+                    from preflight.report.termination import leave_termination_message
 
                     leave_termination_message(decision.report)
     except Exception as error:

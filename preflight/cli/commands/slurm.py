@@ -9,7 +9,7 @@ import click
 from preflight.cli import options as shared
 from preflight.cli.session import DEFAULT_HOST, Session
 from preflight.health.slurm.hook import Hook, Settings
-from preflight.launch import NODE_FAULT
+from preflight.system.launch import NODE_FAULT
 
 _options = shared.together(
     shared.option("--report-only", is_flag=True, help="Log what would be done, and drain and resume nothing."),

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from preflight.explain.phrases import parse
-from preflight.fixes import Advice, Fix
+from preflight.findings.fixes import Advice, Fix
 
 Confidence = Literal["certain", "likely", "possible"]
 CONFIDENCES: tuple[Confidence, ...] = ("certain", "likely", "possible")

@@ -15,7 +15,7 @@ from preflight.health.reason import Reason
 from preflight.health.scheduler import Standing
 from preflight.health.slurm.states import NOT_RESPONDING, read_standing
 from preflight.health.state import Drain
-from preflight.probes.children import Children
+from preflight.system.children import Children
 
 # A prolog has no PATH.
 _USUAL_PLACES = "/usr/bin:/usr/local/bin:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"

@@ -7,10 +7,11 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from preflight.errors import InputError
+from preflight.engine.plugins import Declared
 from preflight.facts.job import Job
-from preflight.facts.site import Config
+from preflight.facts.site import SiteConfig
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.results import Report
 from preflight.health.deadline import Deadline, OutOfTime
 from preflight.health.draining import DRAINING, Rules
 from preflight.health.keeper import Keeper
@@ -18,10 +19,9 @@ from preflight.health.log import Log
 from preflight.health.slurm import scope
 from preflight.health.slurm.controller import Controller
 from preflight.health.state import Store
-from preflight.probes.children import in_time
-from preflight.runner.plugins import Declared
-from preflight.runner.results import Report
-from preflight.storage import dump_snapshot, write_atomically
+from preflight.system.children import in_time
+from preflight.system.files import dump_snapshot, write_atomically
+from preflight.text.errors import InputError
 
 # Of the time that is left. Judging waits twice, for plugins and for a baseline.
 _PROCESSES_SHARE, _PROBE_SHARE, _JUDGING_SHARE = 0.05, 0.7, 0.4
@@ -36,7 +36,7 @@ class Checker(Protocol):
     config_is_broken: bool
 
     @property
-    def config(self) -> Config: ...
+    def config(self) -> SiteConfig: ...
     @property
     def plugins(self) -> list[Declared]: ...
     def ids(self, names: Sequence[str]) -> set[str]: ...

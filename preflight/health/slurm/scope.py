@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from preflight.engine.catalog import all_checks
+from preflight.engine.plugins import Declared
 from preflight.facts.gpu import Nvml
 from preflight.facts.node import Runtime
 from preflight.facts.snapshot import Snapshot
-from preflight.probes.children import Children
-from preflight.runner.catalog import all_checks
-from preflight.runner.plugins import Declared
+from preflight.system.children import Children
 
 _JOB_FAMILIES = ("net", "cluster", "limits", "launch")
 # A prolog inherits the coming job's GPUs and shape.

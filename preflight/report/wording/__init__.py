@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from preflight import fixes
 from preflight.facts.node import Runtime
-from preflight.fixes import Fix
+from preflight.findings import fixes
+from preflight.findings.fixes import Fix
+from preflight.findings.results import Subject
 from preflight.report.wording.flags import (
     ENGINES,
     SHARING_COMMANDS,
@@ -18,7 +19,6 @@ from preflight.report.wording.flags import (
 from preflight.report.wording.host import export, for_host
 from preflight.report.wording.manifests import compose_entry, for_kubernetes, pod_patch, yaml_name
 from preflight.report.wording.step import Step, at_once, step_lines
-from preflight.runner.results import Subject
 from preflight.text import quote
 
 __all__ = ["Step", "runtime_flag", "step_lines", "steps"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import fixes
-from preflight.fixes import Fix
+from preflight.findings import fixes
+from preflight.findings.fixes import Fix
 from preflight.report.wording.host import cgroup_line, export, host_quota, ulimit
 from preflight.report.wording.step import Step, whole
 from preflight.text import quote

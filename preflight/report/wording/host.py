@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preflight import fixes
 from preflight.facts.node import Runtime
-from preflight.fixes import Fix
+from preflight.findings import fixes
+from preflight.findings.fixes import Fix
 from preflight.report.wording.step import Step, at_once, whole
 from preflight.text import KIB, page_label, quote
 

@@ -6,11 +6,11 @@ import json
 import re
 from collections.abc import Iterator
 
-from preflight import fixes
-from preflight.fixes import Fix
+from preflight.findings import fixes
+from preflight.findings.fixes import Fix
+from preflight.findings.results import Subject
 from preflight.report.wording.host import ulimit, unit_limit
 from preflight.report.wording.step import Step, whole
-from preflight.runner.results import Subject
 from preflight.text import page_label
 
 _CONTAINER, _POD = "in the container's spec", "in the pod's spec"

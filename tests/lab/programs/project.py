@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from preflight.containers.engine_defaults import read_engine_defaults
-from preflight.containers.files import read_files
-from preflight.containers.line import read_line
+from preflight.containers.readers.engine_defaults import read_engine_defaults
+from preflight.containers.readers.files import read_files
+from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
 from preflight.probes.root import Root
-from preflight.storage import dump_snapshot, load_snapshot
+from preflight.system.files import dump_snapshot, load_snapshot
 
 host = load_snapshot("host.json")
 for file in [*Path().glob("*.line"), *Path().glob("*.inspect")]:

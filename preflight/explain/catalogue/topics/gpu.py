@@ -1,7 +1,7 @@
 """The GPUs, their links and their kernel driver: CUDA, NVML and Xid errors."""
 
 from preflight.explain.catalogue.entries import Cause, certain, error, likely, possible, warning
-from preflight.fixes import PassGpus, SetVariable
+from preflight.findings.fixes import PassGpus, SetVariable
 
 _DRAIN = "Exclude the node, and have the GPU reset or the node rebooted; if it returns, have the GPU replaced."
 

@@ -2,7 +2,7 @@
 
 from preflight.explain.catalogue import clues
 from preflight.explain.catalogue.entries import Cause, Clue, error, likely, possible, symptom, warning, when
-from preflight.fixes import AddCapability, RaiseLimit, RaiseQuota, SetVariable
+from preflight.findings.fixes import AddCapability, RaiseLimit, RaiseQuota, SetVariable
 from preflight.text import MIB
 
 CAUSES = (

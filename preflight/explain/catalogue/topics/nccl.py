@@ -14,7 +14,7 @@ from preflight.explain.catalogue.entries import (
     warning,
     when,
 )
-from preflight.fixes import AddCapability, SetVariable, UnsetVariable
+from preflight.findings.fixes import AddCapability, SetVariable, UnsetVariable
 
 CAUSES = (
     Cause(

@@ -13,7 +13,7 @@ from preflight.explain.catalogue.entries import (
     warning,
     when,
 )
-from preflight.fixes import HostNetwork, SetVariable
+from preflight.findings.fixes import HostNetwork, SetVariable
 
 CAUSES = (
     Cause(

@@ -14,7 +14,7 @@ from preflight.explain.catalogue.entries import (
     warning,
     when,
 )
-from preflight.fixes import PassDevice, SetVariable
+from preflight.findings.fixes import PassDevice, SetVariable
 
 CAUSES = (
     Cause(

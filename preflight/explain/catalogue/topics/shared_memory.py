@@ -1,7 +1,7 @@
 """/dev/shm and huge pages, which both end in a bus error."""
 
 from preflight.explain.catalogue.entries import Cause, Clue, certain, error, likely, possible, symptom, warning, when
-from preflight.fixes import AllowHugePages, RaiseShm, SetVariable
+from preflight.findings.fixes import AllowHugePages, RaiseShm, SetVariable
 from preflight.text import GIB, MIB
 
 CAUSES = (

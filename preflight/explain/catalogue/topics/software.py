@@ -1,7 +1,7 @@
 """The CUDA libraries, torch's build and its compilers."""
 
 from preflight.explain.catalogue.entries import Cause, certain, error, last_words, likely, possible, warning
-from preflight.fixes import PassGpus, SetVariable
+from preflight.findings.fixes import PassGpus, SetVariable
 
 CAUSES = (
     Cause(

@@ -13,7 +13,7 @@ from preflight.explain.catalogue.entries import (
     warning,
     when,
 )
-from preflight.fixes import SetVariable, UnsetVariable
+from preflight.findings.fixes import SetVariable, UnsetVariable
 
 CAUSES = (
     Cause(

@@ -1,0 +1,1 @@
+"""The job's nodes against each other, and the paths between them."""

@@ -1,0 +1,149 @@
+"""The job's nodes against each other. These run under `cluster`, a multi-node `run`, and `diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from preflight.facts.cluster import Cluster, Member
+from preflight.findings import Finding, check, fail, ok, skip, warn
+from preflight.findings.fixes import Fix, UnsetVariable
+from preflight.findings.stock_advice import stock_advice
+from preflight.job.hostlist import compress
+from preflight.predict.drift import Drift, drifts
+from preflight.text import counted, listed
+
+from .._shared import doubt_among, joined
+
+_MOST_CLOCK_SKEW = 30
+_GAPS = {
+    "missing": "not every node arrived",
+    "unreached": "the master could not be reached",
+    "lost": "a node left in the middle of the meeting",
+    "under way": "the master's port is held by something else",
+    "refused": "this node was not let into the meeting",
+}
+
+
+@check("cluster.meeting", blame="node")
+def meeting(cluster: Cluster) -> Finding:
+    """Every node of the job arrives, and stays to the end.
+
+    `preflight cluster` fails if not. `preflight run` warns and launches, since a node may be late, paused or
+    started without preflight. Where the job is already under way, `run` has nothing to say.
+
+    Why a failure is certain: `run` fails only where the job's own master port is still blocked at the end of the
+    wait, within a Slurm step, whose nodes are all up. Real torchrun hangs there. `cluster` was asked whether the
+    nodes meet, and they did not.
+    """
+    gap = cluster.gap
+    if gap is None:
+        return ok(f"{counted(len(cluster.members), 'node')} met")
+    if gap.kind == "under way" and cluster.launching:
+        return skip(gap.detail)
+    finding = fail(_GAPS[gap.kind], gap.detail, fixes=[stock_advice(gap.kind)])
+    return finding.on(gap.nodes).unless(cluster.launching and not gap.proof)
+
+
+@check("cluster.identity", blame="job")
+def identity(cluster: Cluster) -> Finding:
+    """No two nodes have the same rank, host name or NCCL_HOSTID.
+
+    A repeated node rank hangs the rendezvous. One `NCCL_HOSTID` on several nodes makes NCCL take them for one
+    machine. A repeated host name warns: launchers and logs go by it.
+
+    Why a failure is certain: real torchrun hangs on a repeated rank. Ranks are not compared where c10d hands them
+    out, or where they are only worked out from a task's rank. NCCL's `getHostHash` takes `NCCL_HOSTID` in place
+    of all that tells machines apart.
+    """
+    members = cluster.members
+    if len(members) < 2:
+        return skip("there is one node")
+    twins = _twins(members, lambda member: member.rank)
+    # Two snapshots of one node are no twins; two agents that met have each a clock reading.
+    if len({(member.hostname, member.boot_id, member.clock) for member in twins}) > 1:
+        fix: Fix = stock_advice("own rank")
+        return fail("two nodes have one rank, so the job will hang", f"node rank {twins[0].rank}", fixes=[fix]).on(
+            member.name for member in twins
+        )
+    twins = _twins(members, lambda member: member.nccl_hostid)
+    if len({(member.hostname, member.boot_id) for member in twins}) > 1:
+        return (
+            fail(
+                "NCCL will take several nodes for one",
+                f"NCCL_HOSTID={twins[0].nccl_hostid}",
+                fixes=[UnsetVariable("NCCL_HOSTID")],
+            )
+            .on(member.name for member in twins)
+            .unless(any(member.backend != "nccl" for member in twins) or doubt_among(twins))
+        )
+    twins = _twins(members, lambda member: member.hostname)
+    if len({(member.boot_id, member.rails) for member in twins}) > 1:
+        fix = stock_advice("own name")
+        return warn("several nodes have one host name", twins[0].hostname, fixes=[fix]).on(each.name for each in twins)
+    return ok("ranks and names are distinct")
+
+
+def _twins(members: Iterable[Member], key: Callable[[Member], object]) -> list[Member]:
+    groups: dict[object, list[Member]] = {}
+    for member in members:
+        groups.setdefault(key(member), []).append(member)
+    return next((group for value, group in groups.items() if value is not None and len(group) > 1), [])
+
+
+@check("cluster.drift", blame="node")
+def drift(cluster: Cluster) -> Finding:
+    """The nodes agree on what they will use.
+
+    The majority is taken to be right; in a tie, all are named. Fails on a difference in the number of nodes, the
+    rendezvous, NCCL's release, its transport or link layer, or Gloo's address family. Warns on torch, driver,
+    CUDA, plugin, GPU model and count, ports and rates, MTU, ranks per node, and NCCL or UCX settings. Interface
+    and adapter names and GID indices may differ. A node's own failure explains its difference.
+
+    Why a failure is certain: NCCL stops with `Mismatched NCCL version detected` (init.cc) and, between link layers,
+    with `device is incompatible with the local` (net_ib/connect.cc). A node on TCP among nodes on a fabric costs
+    the job that fabric at best. Gloo insists on one address family (`Device::isInitiator`). Real torchrun hangs
+    when one node is static and another c10d. It often runs although the nodes differ on their number, so under
+    `run` that only warns.
+    """
+    if len(cluster.members) < 2:
+        return skip("there is one node")
+    failing = {member.name for member in cluster.members if member.failing}
+    found = [
+        each for each in drifts(cluster.members) if each.aspect.startswith("job.n") or not failing >= set(each.odd)
+    ]
+    if not found:
+        return ok("the nodes agree")
+    worst = [each for each in found if each.fatal == found[0].fatal]
+    is_the_jobs = worst[0].aspect.startswith("job.") or worst[0].aspect.isupper()
+    finding = (fail if worst[0].fatal else warn)(
+        f"the nodes differ in {listed(each.aspect for each in found)}",
+        joined(map(_described, found)),
+        fixes=[stock_advice("same", listed(each.aspect for each in worst))],
+        blame="job" if is_the_jobs else None,
+    ).on(dict.fromkeys(name for each in worst for name in each.odd))
+    only_the_count = [each.aspect for each in worst] == ["job.nnodes"]
+    is_the_launchers = only_the_count or any(each.aspect == "job.rendezvous" for each in worst)
+    return finding.unless(cluster.launching and only_the_count and "torchrun may go by one node's count").unless(
+        not is_the_launchers and doubt_among(cluster.members)
+    )
+
+
+def _described(each: Drift) -> str:
+    return f"{each.aspect}: " + listed(f"{value} on {compress(names)}" for value, names in each.groups.items())
+
+
+@check("cluster.clock", blame="node")
+def clock(cluster: Cluster) -> Finding:
+    """The nodes' clocks are within 30 seconds of their median.
+
+    c10d drops a node whose heartbeat looks that old, and logs cannot be lined up.
+    """
+    clocks = {member.name: member.clock for member in cluster.members if member.clock is not None}
+    if len(clocks) < 2:
+        return skip("the clocks were not compared")
+    median = sorted(clocks.values())[len(clocks) // 2] if len(clocks) > 2 else 0
+    off = {name: skew - median for name, skew in clocks.items() if abs(skew - median) > _MOST_CLOCK_SKEW}
+    if not off:
+        return ok("the clocks agree")
+    observed = joined(f"{name} is {abs(skew):.0f} s {'ahead' if skew > 0 else 'behind'}" for name, skew in off.items())
+    return warn("a node's clock is off", observed, fixes=[stock_advice("clock")]).on(off)

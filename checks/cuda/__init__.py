@@ -1,0 +1,1 @@
+"""Whether CUDA starts, and suits the job."""

@@ -1,0 +1,1 @@
+"""The GPUs: their driver, their health, their links, and which of them the job gets."""

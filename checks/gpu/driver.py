@@ -1,0 +1,138 @@
+"""Whether the driver answers, and has every GPU."""
+
+from __future__ import annotations
+
+from preflight.facts import Absent, Fact, Failed, known
+from preflight.facts.gpu import Cuda, GpuKernel, Nvml, Pci
+from preflight.facts.job import Job
+from preflight.facts.node import Environment, Runtime
+from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings.fixes import Advice
+from preflight.predict.gpus import (
+    HIDES_GPUS,
+    NVML_CANNOT_TELL,
+    NVML_DRIVER_NOT_LOADED,
+    NVML_NO_PERMISSION,
+)
+from preflight.predict.premises import GPUS
+from preflight.predict.shape import Shape
+from preflight.text import counted, listed
+
+from .._gpus import may_not_use_nccl
+from .._shared import REBOOT, cuda_starts, joined, would_fit
+
+_RECREATE = Advice("Start the container again; a `systemctl daemon-reload` on the host can take its GPUs away.")
+_RELOAD = Advice("Reboot the node, so that the kernel module matches the upgraded libraries.", "reboot")
+_NVML_LIBRARY_NOT_FOUND, _NVML_MISMATCH, _NVML_UNKNOWN = 12, 18, 999
+# Bound to these, a GPU belongs to a virtual machine.
+_PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
+
+
+@check("gpu.driver", blame="node")
+def driver(
+    nvml: Fact[Nvml],
+    cuda: Fact[Cuda],
+    gpu_kernel: Fact[GpuKernel],
+    pci: Fact[Pci],
+    job: Job,
+    shape: Shape,
+    runtime: Runtime,
+    environment: Fact[Environment],
+    doubts: dict[str, str],
+) -> Finding:
+    """The NVIDIA driver answers through NVML.
+
+    NCCL cannot start without it. A hang or crash fails where the machine has NVIDIA devices or the job asks for
+    GPUs. So does `Driver/library version mismatch`, left by an upgrade under a running kernel module, and
+    `Unknown Error` in a container that has lost its GPUs. The deadline is 90 s unless `--timeout` is given,
+    since eight GPUs without persistence mode start slowly. Where CUDA starts all the same, a crash only warns, and
+    so does an error in a job that may not use NCCL.
+
+    Why a failure is certain: the job's own NVML was called, and NCCL gives up on any error from `nvmlInit`
+    (`src/misc/nvmlwrap.cc`). An NVML that hangs waits for the kernel module, as the job's calls will. One that
+    crashes fails only where CUDA was not seen to start.
+    """
+    kernel, bus = known(gpu_kernel), known(pci)
+    module = kernel.module_version if kernel else None
+    has_devices = bool(shape.gpus_present or module or (kernel and kernel.nodes) or (bus and bus.gpus))
+    is_hidden = isinstance(environment, Environment) and environment.variables.get("CUDA_VISIBLE_DEVICES") in HIDES_GPUS
+    # Without a driver no GPU may be present, which is no sign that the job needs none.
+    is_meant_for_cpus = is_hidden or job.backend == "gloo" or job.gpus == 0 or (shape.uses_gpus and GPUS in doubts)
+    doubt = not shape.gpus_asked and is_meant_for_cpus and "the job may not use GPUs"
+    without_nccl = cuda_starts(cuda) and may_not_use_nccl(shape, doubts)
+    if isinstance(nvml, Absent):
+        return unknown(nvml.absent) if cuda_starts(cuda) else skip(nvml.absent)
+    if isinstance(nvml, Failed):
+        if not ((nvml.hung or nvml.crashed) and (has_devices or shape.gpus_asked)):
+            return unknown(nvml.failed)
+        if nvml.crashed and cuda_starts(cuda):
+            update = Advice("Update the driver; under WSL, that is the one in Windows.", "reboot")
+            return warn("NVML crashes, though CUDA starts; NCCL may crash on it too", nvml.failed, fixes=[update])
+        summary = "does not answer, and the job will hang on it" if nvml.hung else "crashes, and so will the job"
+        return fail(f"the NVIDIA driver {summary}", nvml.failed, fixes=[REBOOT]).unless(doubt)
+    if not nvml.error:
+        return ok(f"driver {nvml.driver_version or 'of unknown version'}, {counted(len(nvml.gpus), 'GPU')}")
+    if nvml.error == _NVML_MISMATCH:
+        observed = f"{nvml.library} does not match the kernel module" + (f", {module}" if module else "")
+        fixes = [_RELOAD, *[Advice("Remove the driver's libraries from the image.")] * runtime.contained]
+        finding = fail('NVML will not start: "Driver/library version mismatch"', observed, fixes=fixes)
+        return finding.unless(doubt).aside(without_nccl)
+    if nvml.error == NVML_DRIVER_NOT_LOADED and not (shape.gpus_present or cuda_starts(cuda)):
+        return skip("no NVIDIA driver is loaded")
+    if nvml.error in NVML_CANNOT_TELL or not (has_devices or shape.gpus_asked or nvml.error == _NVML_UNKNOWN):
+        return unknown(f"NVML does not start (error {nvml.error})")
+    fix, observed, blame = REBOOT, f"nvmlInit returns error {nvml.error}", "node"
+    if nvml.error in (_NVML_LIBRARY_NOT_FOUND, NVML_DRIVER_NOT_LOADED):
+        observed, blame = f"{nvml.library} is a stub, is damaged, or finds no driver", CONTAINER_OR_NODE
+        fix = Advice("Take stub folders off LD_LIBRARY_PATH, and let the runtime mount the driver's library.")
+    elif nvml.error in (_NVML_UNKNOWN, NVML_NO_PERMISSION) and runtime.contained:
+        fix, observed, blame = (
+            _RECREATE,
+            f"the container has lost access to its GPUs (error {nvml.error})",
+            "container",
+        )
+    finding = fail('NCCL will not start: "Failed to initialize NVML"', observed, fixes=[fix], blame=blame)
+    finding = finding.aside(without_nccl)
+    return finding.unless(doubt or (not shape.uses_gpus and not has_devices and "the job may not use GPUs"))
+
+
+@check("gpu.bus", blame="node", after=["gpu.driver"], assumes=[GPUS])
+def bus(
+    pci: Pci,
+    nvml: Fact[Nvml],
+    cuda: Fact[Cuda],
+    gpu_kernel: GpuKernel,
+    runtime: Runtime,
+    job: Job,
+    shape: Shape,
+    doubts: dict[str, str],
+) -> Finding:
+    """The driver has every NVIDIA GPU on the PCI bus.
+
+    Warns where a GPU is bound to no driver or to nouveau, and where a host's NVML lists fewer than the bus has;
+    fails if the job is short of just those.
+    A container or a Slurm job sees only its share, and GPUs passed to virtual machines are not counted. Where
+    CUDA starts, a bus that shows no GPU (gVisor, WSL) is no fault.
+
+    Why a failure is certain: the kernel's `/sys/bus/pci` shows the GPU, CUDA does not offer it, and the job's
+    stated GPUs or ranks cannot do without it.
+    """
+    on_bus = [device for device in pci.gpus if device.driver not in _PASSTHROUGH_DRIVERS]
+    if not on_bus:
+        return skip("the bus shows no NVIDIA GPU")
+    unbound = [device for device in on_bus if device.driver != "nvidia"]
+    is_needed = would_fit((shape.gpus or 0) + len(unbound), job, shape, doubts)
+    if unbound:
+        return fail(
+            "a GPU has no NVIDIA driver",
+            joined(f"{device.address} is bound to {device.driver or 'nothing'}" for device in unbound),
+            fixes=[Advice("Install the NVIDIA driver, blacklist nouveau, and reboot.", "reboot")],
+        ).aside(not (is_needed or (len(unbound) == len(on_bus) and shape.gpus_asked and not cuda_starts(cuda))))
+    is_confined = runtime.contained or runtime.slurm or any(gpu_kernel.nodes.values())
+    if is_confined or not isinstance(nvml, Nvml) or nvml.error or len(nvml.gpus) >= len(on_bus):
+        return ok(f"{counted(len(on_bus), 'GPU')} on the bus, all bound to the driver")
+    missing = [device.address for device in on_bus if device.address not in {gpu.address for gpu in nvml.gpus}]
+    observed = f"{len(on_bus)} on the bus, {len(nvml.gpus)} in NVML; missing: {listed(missing)}"
+    return fail("the driver has lost a GPU", observed, fixes=[REBOOT]).aside(
+        not would_fit(len(on_bus), job, shape, doubts)
+    )

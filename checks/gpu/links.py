@@ -1,0 +1,152 @@
+"""The GPUs' links: PCIe, NVLink, and the fabric of NVSwitches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from preflight.facts import Fact, known
+from preflight.facts.gpu import Cuda, Gpu, GpuKernel, Nvml, Pci
+from preflight.facts.job import Job
+from preflight.facts.site import History
+from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, warn
+from preflight.findings.fixes import Advice, SetVariable
+from preflight.predict.gpus import JobGpus
+from preflight.predict.nccl_settings import Settings
+from preflight.predict.nvlinks import is_in_fabric, is_switched, is_wired
+from preflight.predict.premises import GPUS
+from preflight.predict.shape import Shape
+
+from .._gpus import faulty, may_not_use_nccl, quiet, reset, restart_fabric
+from .._shared import REBOOT, REPLACE_GPU, cuda_starts, joined, named
+
+_FABRIC_COMPLETED, _FABRIC_IN_PROGRESS, _FABRIC_UNHEALTHY, _FABRIC_LIMITED = 3, 2, 2, 3
+
+
+def _siblings(gpu: Gpu, gpus: Sequence[Gpu]) -> list[Gpu]:
+    return [other for other in gpus if other != gpu and other.name == gpu.name]
+
+
+def _best(gpus: Sequence[Gpu], reading: Callable[[Gpu], int | None]) -> int:
+    return max((reading(gpu) or 0 for gpu in gpus), default=0)
+
+
+@check("gpu.pcie", blame="node", after=["gpu.lost"])
+def pcie(job_gpus: JobGpus, nvml: Nvml) -> Finding:
+    """No GPU has a narrower PCIe link than others of its model.
+
+    Width alone says little: healthy cloud T4 and L40S run at x8 of x16, and an idle GPU drops to Gen1.
+    """
+    if not any(_siblings(gpu, nvml.gpus) for gpu in job_gpus.visible):
+        return skip("no other GPU of this model is in sight")
+    narrow = [
+        f"{named(gpu)} runs at x{gpu.pcie_width}, its siblings at x{best}"
+        for gpu in job_gpus.visible
+        if gpu.pcie_width is not None
+        and gpu.pcie_width < (best := _best(_siblings(gpu, nvml.gpus), lambda other: other.pcie_width))
+    ]
+    if not narrow:
+        return quiet(job_gpus, lambda gpu: gpu.pcie_width, "their PCIe width", "no link is narrower than its siblings'")
+    return warn(
+        "a narrow PCIe link will slow the whole job",
+        joined(narrow),
+        fixes=[Advice("Reseat the GPU or its riser, unless its slot is narrower by design.", "replacement")],
+    )
+
+
+@check("gpu.nvlink", blame="node", after=["gpu.lost", "gpu.recovery", "cuda.start"])
+def nvlink(job_gpus: JobGpus, nvml: Nvml, pci: Fact[Pci], shape: Shape, history: Fact[History]) -> Finding:
+    """The GPUs' NVLinks are up.
+
+    It finds a GPU with fewer active links than others of its model, and GPUs on an NVLink board with none at all.
+    A card without a bridge, a lone GPU and one under MIG have none by design. NCCL goes around dead links, so a
+    job is only warned. Under the Slurm commands they fail, and drain the node, where the board is known to have
+    them: not on bridged cards, nor in a virtual machine that shows no NVSwitch.
+
+    Why a failure is certain: NCCL leaves out every inactive link (`src/graph/xml.cc`), so all ranks wait for that
+    GPU. That the links should be up takes a second sign: an NVSwitch, or on bare metal a sibling's links or the
+    loss of all peer-to-peer.
+    """
+    whole = [gpu for gpu in nvml.gpus if not gpu.mig]
+    judged = {gpu: siblings for gpu in job_gpus.visible if gpu in whole and (siblings := _siblings(gpu, whole))}
+    if not judged or (len(job_gpus.visible) == 1 and shape.nodes == 1):
+        return skip("the job has no two whole GPUs of one model")
+    bus = known(pci)
+    sees_all = bus is not None and len(bus.gpus) == len(whole)
+    faults = {gpu: fault for gpu, siblings in judged.items() if (fault := _missing_links(gpu, siblings, sees_all))}
+    if not faults:
+        return quiet(job_gpus, lambda gpu: gpu.mig or gpu.nvlinks, "NVLinks", "no NVLink is missing")
+    is_bare_metal = bus is not None and not bus.virtual_machine
+
+    def is_certain(gpu: Gpu) -> bool:
+        board = [gpu, *judged[gpu]]
+        has_second_sign = any(each.nvlinks for each in board) or gpu.peers == ()
+        return is_wired(gpu) and (any(map(is_switched, board)) or (is_bare_metal and has_second_sign))
+
+    return (fail if isinstance(history, History) and any(map(is_certain, faults)) else warn)(
+        "missing NVLinks will slow or stop collectives",
+        joined(f"{named(gpu)} {fault}" for gpu, fault in faults.items()),
+        fixes=[reset(nvml.gpus), REPLACE_GPU],
+    )
+
+
+def _missing_links(gpu: Gpu, siblings: Sequence[Gpu], sees_all: bool) -> str | None:
+    best = _best(siblings, lambda other: other.nvlinks)
+    if gpu.nvlinks == 0:
+        # A bridge has two ends, so an odd number of linked cards has lost one.
+        is_half_of_a_pair = sees_all and sum(bool(other.nvlinks) for other in siblings) % 2
+        return "has no active link" if is_wired(gpu) or is_half_of_a_pair else None
+    return f"has {gpu.nvlinks} active, its siblings {best}" if gpu.nvlinks and gpu.nvlinks < best else None
+
+
+@check("gpu.fabric", blame="node", after=["gpu.lost", "cuda.start"], assumes=[GPUS])
+def fabric(job_gpus: JobGpus, cuda: Fact[Cuda], shape: Shape, doubts: dict[str, str]) -> Finding:
+    """The GPUs have joined their NVLink fabric.
+
+    On NVSwitch machines from Hopper on, the fabric manager registers each GPU. Fails where that has failed or the
+    fabric is unhealthy. Where it has not finished, or capacity is limited, it warns: `cuda.start` tells whether
+    that keeps CUDA from starting.
+
+    Why a failure is certain: `nvml.h` gives a completed registration's status as its result, and the health summary
+    as the fabric manager's own verdict. Without the fabric, the ranks' traffic cannot use NVLink.
+    """
+    members = {gpu: gpu.fabric for gpu in job_gpus.visible if gpu.fabric and is_in_fabric(gpu)}
+    if not members:
+        return skip("the GPUs report no NVLink fabric")
+    broken, doubtful = {}, {}
+    for gpu, (state, status, _, health) in members.items():
+        if state != _FABRIC_COMPLETED:
+            doubtful[gpu] = "is still registering" if state == _FABRIC_IN_PROGRESS else "has not begun to register"
+        elif status or health == _FABRIC_UNHEALTHY:
+            broken[gpu] = f"registered with error {status}" if status else "is on an unhealthy fabric"
+        elif health == _FABRIC_LIMITED:
+            doubtful[gpu] = "is on a fabric with limited capacity"
+    if not broken and not doubtful:
+        return ok("every GPU has joined the fabric")
+    summary = f"NVLink traffic {'will' if broken else 'may'} fail"
+    finding = faulty(job_gpus, summary, broken or doubtful, restart_fabric(members), REBOOT)
+    return finding.unless(not broken or (cuda_starts(cuda) and may_not_use_nccl(shape, doubts)))
+
+
+@check("gpu.imex", blame=CONTAINER_OR_NODE, after=["gpu.fabric"])
+def imex(multi_node: Job, job_gpus: JobGpus, gpu_kernel: GpuKernel, settings: Settings) -> Finding:
+    """A multi-node NVLink job has an IMEX channel.
+
+    On GB200 NVL72 and its like, NCCL needs `/dev/nvidia-caps-imex-channels` to share memory between nodes, and
+    stops with `MNNVL is available but not working`. Ordinary HGX nodes need none. A warning, since the job's
+    nodes may lie in different NVLink domains.
+    """
+    if not any(gpu.fabric and gpu.fabric.multi_node for gpu in job_gpus.visible) or not settings.integer(
+        "NCCL_MNNVL_ENABLE", 2
+    ):
+        return skip("the job does not use multi-node NVLink")
+    if gpu_kernel.imex_channels:
+        return ok("an IMEX channel is present")
+    return warn(
+        'NCCL may stop with "MNNVL is available but not working"',
+        "the GPUs are in a multi-node NVLink domain, and /dev/nvidia-caps-imex-channels is empty",
+        fixes=[
+            SetVariable("NVIDIA_IMEX_CHANNELS", "0", for_runtime=True),
+            Advice("Use a ComputeDomain in Kubernetes, or SwitchType=switch/nvidia_imex in Slurm."),
+            SetVariable("NCCL_MNNVL_ENABLE", "0"),
+        ],
+    )

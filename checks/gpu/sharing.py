@@ -1,0 +1,76 @@
+"""Whether others leave the job's GPUs to it."""
+
+from __future__ import annotations
+
+from preflight.facts.node import Environment
+from preflight.facts.site import Policy
+from preflight.findings import Finding, check, fail, ok, unknown, warn
+from preflight.findings.fixes import Advice
+from preflight.predict.gpus import (
+    JobGpus,
+)
+from preflight.predict.premises import GPUS
+from preflight.text import size
+
+from .._gpus import UNUSED, for_nvidia_smi, shares_system_memory
+from .._shared import joined, named
+
+_PROHIBITED, _EXCLUSIVE = 2, 3
+
+
+@check("gpu.compute_mode", blame="node", after=["gpu.driver"], assumes=[GPUS])
+def compute_mode(job_gpus: JobGpus, environment: Environment) -> Finding:
+    """Each GPU's compute mode admits the job.
+
+    Prohibited fails. Exclusive mode is fine for one rank a GPU, and warns only where another process already
+    holds the GPU (`CUDA-capable device(s) is/are busy or unavailable`), since that may be an MPS server. Where
+    `CUDA_MPS_PIPE_DIRECTORY` is set, it is taken for one.
+
+    Why a failure is certain: `nvml.h` defines the prohibited mode as one that allows no context on the device.
+    """
+    if all(gpu.compute_mode is None for gpu in job_gpus.visible):
+        return unknown("the GPUs do not tell their compute mode")
+    uses_mps = "CUDA_MPS_PIPE_DIRECTORY" in environment.variables
+    barred = {
+        gpu: "prohibited" if gpu.compute_mode == _PROHIBITED else "exclusive and taken"
+        for gpu in job_gpus.visible
+        if gpu.compute_mode == _PROHIBITED or (gpu.compute_mode == _EXCLUSIVE and gpu.processes and not uses_mps)
+    }
+    if not barred:
+        return ok("the compute mode admits the job")
+    modes = {gpu.compute_mode for gpu in barred if gpu in job_gpus.taken}
+    doubt = "the holder may be an MPS server, or a rank of this job" if modes else UNUSED
+    return fail(
+        'CUDA will refuse a context: "CUDA-capable device(s) is/are busy or unavailable"',
+        joined(f"{named(gpu)} is {state}" for gpu, state in barred.items()),
+        fixes=[Advice(f"As root: nvidia-smi -i {for_nvidia_smi(barred)} -c DEFAULT")],
+    ).aside(_PROHIBITED not in modes and doubt)
+
+
+@check("gpu.memory", blame="node", after=["gpu.driver", "gpu.compute_mode"])
+def memory(job_gpus: JobGpus, policy: Policy) -> Finding:
+    """No other process holds the GPUs' memory.
+
+    Warns above 1 GiB and 5% of a GPU. It goes by the memory in use, since a container cannot see the processes
+    outside it. On Grace (GH200, GB200), the page cache counts as memory in use too.
+    """
+    measured = [gpu for gpu in job_gpus.taken or job_gpus.visible if gpu.memory_total and not gpu.mig]
+    if not measured:
+        return unknown("the GPUs do not tell their memory in use")
+    held = [
+        gpu
+        for gpu in measured
+        if (gpu.memory_used or 0) > max(policy.thresholds.gpu_memory_in_use, (gpu.memory_total or 0) // 20)
+    ]
+    if not held:
+        return ok("the GPUs' memory is free")
+    holder = "another process"
+    fixes = [Advice("Find the process with `nvidia-smi` on the host and end it, or use other GPUs.")]
+    if all(shares_system_memory(gpu) and not gpu.processes for gpu in held):
+        holder = "the page cache, or a process that cannot be seen from here,"
+        fixes.insert(0, Advice("On the host, as root: sync && echo 3 > /proc/sys/vm/drop_caches"))
+    return warn(
+        f'{holder} holds GPU memory, so the job may hit "CUDA out of memory"',
+        joined(f"{named(gpu)}: {size(gpu.memory_used)} of {size(gpu.memory_total)} in use" for gpu in held),
+        fixes=fixes,
+    )

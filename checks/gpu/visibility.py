@@ -1,0 +1,184 @@
+"""Which GPUs the job gets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from preflight.facts import Fact, known
+from preflight.facts.gpu import Cuda, Gpu, Nvml
+from preflight.facts.job import Job
+from preflight.facts.node import Environment, Runtime
+from preflight.facts.snapshot import Snapshot
+from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings.fixes import Advice, Fix, PassGpus, SetVariable, UnsetVariable
+from preflight.predict.gpus import (
+    CUDA_NO_DEVICE,
+    HIDES_GPUS,
+    JobGpus,
+    names_mig,
+    read_visible,
+)
+from preflight.predict.nccl_settings import NcclVersion
+from preflight.predict.premises import GPUS, NCCL, RANKS, SETTINGS
+from preflight.predict.shape import Shape
+from preflight.text import counted, listed
+
+from .._gpus import for_nvidia_smi
+from .._shared import named, would_fit
+
+# From here on NCCL tells ranks apart by UUID, not by bus id.
+_NCCL_TELLS_SLICES = (2, 30)
+
+
+@check("gpu.visible", blame="job", after=["gpu.driver"], assumes=[GPUS, SETTINGS])
+def visible(
+    environment: Environment,
+    nvml: Nvml,
+    cuda: Fact[Cuda],
+    job: Job,
+    shape: Shape,
+    runtime: Runtime,
+    doubts: dict[str, str],
+) -> Finding:
+    """CUDA_VISIBLE_DEVICES names GPUs that exist, each once.
+
+    With `0,5` on two GPUs the job gets one: CUDA stops reading at the first entry that names no GPU. It sees none
+    at all if one is repeated, and only commas part the entries. Fails where that leaves the job short of GPUs. An
+    empty value hides them all, which is fine unless the job asks for GPUs. In a container, and under Slurm with
+    `ConstrainDevices`, the GPUs are numbered from 0 again, so the host's numbers (`SLURM_JOB_GPUS`) are wrong.
+
+    Why a failure is certain: the CUDA Programming Guide ("CUDA Environment Variables") gives the rule for a wrong
+    entry, and where `cuInit` could be called under this value, its count outweighs the rule. A repeated entry gives
+    no GPU, or one GPU to two ranks, which NCCL refuses (`src/init.cc`).
+    """
+    setting = environment.variables.get("CUDA_VISIBLE_DEVICES")
+    if setting is None or nvml.error or not nvml.gpus or names_mig(setting):
+        return skip("CUDA_VISIBLE_DEVICES does not choose among whole GPUs here")
+    seen, total, is_hiding = read_visible(setting, nvml.gpus), len(nvml.gpus), setting in HIDES_GPUS
+    offered = len(cuda.devices) if isinstance(cuda, Cuda) else None
+    if (offered or 0) > len(seen.gpus) and not seen.repeated:
+        return ok(f"CUDA finds {counted(offered or 0, 'device')} by CUDA_VISIBLE_DEVICES")
+    if offered != 0 and any(gpu.mig for gpu in nvml.gpus) and not is_hiding:
+        return skip("CUDA_VISIBLE_DEVICES may number MIG slices here")
+    joined_up = re.search(r"(?:^|,) ?([0-9]+[ ;:.-]+[0-9][^,]*)", setting)
+    is_read_whole = seen.stopped_at == "-1" or len(seen.gpus) == len(setting.rstrip(", ").split(","))
+    if seen.gpus and is_read_whole and not joined_up:
+        return ok(f"CUDA_VISIBLE_DEVICES leaves {counted(len(seen.gpus), 'GPU')}")
+    if is_hiding and (job.backend == "gloo" or job.gpus == 0):
+        return ok("CUDA_VISIBLE_DEVICES hides the GPUs from a job that needs none")
+    needed = max(shape.gpus_asked, shape.ranks if shape.backend == "nccl" and not job.task_per_rank else 0)
+    if len(seen.gpus) == total < needed:
+        return skip("the job asks for more GPUs than there are, whatever CUDA_VISIBLE_DEVICES says")
+    is_misnumbered = False
+    if seen.repeated or is_hiding:
+        cause = "hides every GPU" if is_hiding else f"repeats {seen.repeated}"
+    elif joined_up and seen.stopped_at is None:
+        cause = f"has {joined_up[1]!r}, which is not a list with commas"
+    else:
+        cause, is_misnumbered = f"has {seen.stopped_at!r}, which is none of the {total} here", True
+    fixes: list[Fix] = [
+        SetVariable("CUDA_VISIBLE_DEVICES", _mended(setting, nvml.gpus, needed)),
+        UnsetVariable("CUDA_VISIBLE_DEVICES"),
+    ]
+    is_short = not seen.gpus or len(seen.gpus) < needed <= total
+    finding = (fail if is_short else warn)(
+        f"CUDA will see {counted(len(seen.gpus), 'GPU')}",
+        f"CUDA_VISIBLE_DEVICES={setting!r} {cause}",
+        "numbers from 0: the GPUs of a job or container are renumbered"
+        if is_misnumbered and (runtime.slurm or runtime.contained)
+        else f"0 to {total - 1}",
+        fixes=fixes[::-1] if is_hiding else fixes,
+    )
+    is_sure = would_fit(total, job, shape, doubts) if seen.gpus else not is_hiding or shape.gpus_asked
+    return finding.unless(not is_sure)
+
+
+def _mended(setting: str, gpus: Sequence[Gpu], needed: int) -> str:
+    """The GPUs that the value names rightly, and a spare one for each that it names wrongly or the job lacks."""
+    ranges = re.sub(
+        r"(?<![\w-])([0-9]{1,2})-([0-9]{1,2})(?![\w-])",
+        lambda found: ",".join(map(str, range(int(found[1]), int(found[2]) + 1))),
+        setting,
+    )
+    entries = [] if setting in HIDES_GPUS else re.findall(r"GPU-[\w-]*|[0-9]+", ranges)
+    kept = [gpu for entry in entries for gpu in read_visible(entry, gpus).gpus]
+    chosen = list(dict.fromkeys((*kept, *gpus)))[: max(len(entries), needed) if entries else None]
+    return ",".join(
+        gpu.uuid if "GPU-" in setting and gpu.uuid else str(at) for at, gpu in enumerate(gpus) if gpu in chosen
+    )
+
+
+@check("gpu.count", blame=CONTAINER_OR_JOB, after=["gpu.bus", "gpu.visible", "cuda.start"], assumes=[GPUS])
+def count(
+    shape: Shape, job: Job, environment: Environment, nvml: Fact[Nvml], same_host: Fact[Snapshot], runtime: Runtime
+) -> Finding:
+    """The job gets as many GPUs as it asks for.
+
+    It asks with `--gpus`, `--nproc-per-node=gpu`, or its launcher's like. With the host's snapshot, a container
+    that was given none of the host's GPUs warns even if nothing asks.
+
+    Why a failure is certain: the job states the number, and CUDA itself, or NVML where CUDA does not start, counts
+    fewer under the job's variables.
+    """
+    if shape.gpus is None:
+        return unknown("the GPUs could not be counted")
+    host = known(same_host)
+    outside = len(getattr(known(host.nvml), "gpus", ())) if host else 0
+    installed = len(getattr(known(nvml), "gpus", ()))
+    fixes: list[Fix] = (
+        [PassGpus(shape.gpus_asked if job.gpus else None)] if runtime.contained or runtime.slurm or host else []
+    )
+    observed = f"{counted(shape.gpus, 'GPU')} visible" + (f"; the host has {outside}" if host else "")
+    if shape.gpus < shape.gpus_asked:
+        setting = environment.variables.get("CUDA_VISIBLE_DEVICES")
+        if setting and installed >= shape.gpus_asked and not (runtime.slurm or names_mig(setting)):
+            observed += f"; CUDA_VISIBLE_DEVICES={setting!r} hides the others"
+            fixes = [UnsetVariable("CUDA_VISIBLE_DEVICES")]
+        fixes.append(Advice("Run on a node with enough GPUs and their driver, or ask for fewer."))
+        return fail("the job will not find its GPUs", observed, f"{shape.gpus_asked} or more", fixes=fixes)
+    if outside and not installed and not shape.gpus and job.backend != "gloo" and job.gpus != 0:
+        return warn("the container has none of the host's GPUs", observed, fixes=fixes, blame="container")
+    return ok(observed) if shape.gpus else skip("no GPU is present or asked for")
+
+
+@check("gpu.mig", blame="node", after=["gpu.driver", "gpu.visible"], assumes=[GPUS])
+def mig(
+    job_gpus: JobGpus, job: Job, shape: Shape, cuda: Fact[Cuda], nccl_version: Fact[NcclVersion], doubts: dict[str, str]
+) -> Finding:
+    """MIG leaves the job the devices that it needs.
+
+    With MIG on, CUDA offers slices, and none where no instance exists, whatever NVML counts. One rank on one slice
+    is fine. Fails where CUDA has fewer devices than the node has NCCL ranks, and where two ranks get slices of one
+    GPU, which NCCL before 2.30 refuses.
+
+    Why a failure is certain: the devices are CUDA's own count. Up to 2.29.7, NCCL stops at two ranks with one bus
+    id (`src/init.cc`).
+    """
+    split = [gpu for gpu in job_gpus.visible if gpu.mig]
+    if not split:
+        return skip("the GPUs have no MIG") if all(gpu.mig is None for gpu in job_gpus.visible) else ok("MIG is off")
+    if isinstance(cuda, Cuda) and (cuda.load_error or cuda.error not in (0, CUDA_NO_DEVICE)):
+        return skip("CUDA does not start, for another reason than MIG")
+    observed = f"MIG is on for {listed(map(named, split))}"
+    fixes = [Advice(f"As root, with the GPUs idle: nvidia-smi -i {for_nvidia_smi(split)} -mig 0", "reset")]
+    if isinstance(cuda, Cuda) and not cuda.devices:
+        return fail("MIG is on with no instance to run in", f"{observed}; CUDA offers 0", fixes=fixes)
+    if shape.ranks == 1 or shape.backend != "nccl":
+        return ok("one rank on a MIG slice")
+    if not isinstance(cuda, Cuda):
+        return warn("MIG may leave CUDA fewer devices than the job has ranks", observed, fixes=fixes)
+    observed += f"; CUDA offers {len(cuda.devices)}"
+    doubt = next((doubts[premise] for premise in (NCCL, RANKS, SETTINGS) if premise in doubts), None)
+    if len(cuda.devices) < shape.ranks:
+        finding = fail("MIG leaves CUDA fewer devices than the job has ranks", observed, fixes=fixes)
+        return finding.unless(doubt or (job.task_per_rank and "each task may be given a slice of its own"))
+    parents = [device.uuid for device in cuda.devices[: shape.ranks] if device.uuid]
+    if len(set(parents)) == len(parents):
+        return ok("each rank has a GPU of its own") if parents else unknown("CUDA does not tell whose slices these are")
+    refuses = isinstance(nccl_version, NcclVersion) and nccl_version.seen and nccl_version.number < _NCCL_TELLS_SLICES
+    return fail(
+        'ranks will share one GPU, in slices: "Duplicate GPU detected"',
+        observed,
+        fixes=[*fixes, Advice("Start one rank for each whole GPU.")],
+    ).unless(doubt or (not refuses and "NCCL 2.30 and later may accept slices"))

@@ -1,0 +1,297 @@
+"""The launch command against the node and the allocation."""
+
+from __future__ import annotations
+
+from preflight.facts import Fact, Failed, known
+from preflight.facts.gpu import Nvml
+from preflight.facts.job import Job
+from preflight.facts.network import Network, OwnName, Path, Port
+from preflight.facts.node import Environment, Process
+from preflight.facts.software import EntryScript, Torch
+from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, SetVariable
+from preflight.predict import rendezvous
+from preflight.predict.premises import GPUS, MASTER, NCCL, NODES, RANKS, SETTINGS, TORCH, UNCHANGED
+from preflight.predict.shape import Shape
+from preflight.text import counted, listed
+
+from .._shared import joined
+
+# How the other launchers spell torchrun's flags.
+_SPELLINGS = {
+    "accelerate": {"--master-port": "--main_process_port", "--nproc-per-node": "--num_processes"},
+    "deepspeed": {"--master-port": "--master_port", "--nproc-per-node": "--num_gpus"},
+}
+
+
+def _flag(job: Job, flag: str, value: object) -> Fix:
+    if job.launcher not in _SPELLINGS:
+        return LaunchFlag(flag, str(value))
+    return LaunchFlag(
+        _SPELLINGS[job.launcher][flag], str(value), job.launcher.replace("accelerate", "accelerate launch")
+    )
+
+
+def _port(job: Job, ports: dict[str, Fact[Port]]) -> Fact[Port]:
+    return ports.get(str(job.master_port), Failed(f"port {job.master_port} was not probed"))
+
+
+def _unseen_torchrun(job: Job) -> str | bool:
+    is_unseen = job.launcher == "torchrun" and job.described_by == "variables" and job.has_command
+    return is_unseen and "the command may not start torchrun with these PET_* variables"
+
+
+@check("launch.command", blame="job", assumes=[SETTINGS])
+def command(job: Job) -> Finding:
+    """torchrun can read its options.
+
+    An unset shell variable leaves `--nnodes=` or `--rdzv-endpoint=:29500` behind, and torchrun stops on it.
+    An option that is not known here is reported only if it is a near miss, such as `--nproc-per-nodes`.
+
+    Why a failure is certain: torch's `distributed/run.py` (its parser, `parse_min_max_nnodes` and
+    `determine_local_world_size`) and `elastic/rendezvous/utils.py` raise on each of these values. Where only `PET_*`
+    variables speak of torchrun and the command does not name it, this warns.
+    """
+    if not job.refused:
+        return ok("the launcher's options can be read") if job.launcher else skip("no launcher was recognised")
+    fix = Advice("Correct the option; if it comes from a variable, see that the variable is set.")
+    return fail("torchrun will refuse its options", joined(job.refused), fixes=[fix]).unless(_unseen_torchrun(job))
+
+
+@check("launch.ranks", blame="job", after=["launch.command"], assumes=[TORCH])
+def ranks(job: Job) -> Finding:
+    """The ranks fit the job's nodes.
+
+    A node rank or `RANK` past the end never joins, and more nodes than Slurm granted never all arrive; either
+    way the others wait until their timeout. Too small an allocation only warns, as several Slurm jobs may be
+    joined, unless `--rdzv-id` is this job's own id.
+
+    Why a failure is certain: in torch's `static_tcp_rendezvous.py` the store waits for the ranks below the world
+    size and for no other; `run.py` puts a `--standalone` rendezvous on a random port of localhost; and c10d keeps
+    each `--rdzv-id` apart. Numbers that a wrapper may still change only warn.
+    """
+    is_from_variables = job.described_by == "variables" or job.preceded_by
+    may_change = bool(is_from_variables) and job.prepared_by and f"{job.prepared_by} may set other numbers"
+    if job.rank is not None and job.world_size is not None and not 0 <= job.rank < job.world_size:
+        observed, expected = f"rank {job.rank} in a world of {job.world_size}", f"0 to {job.world_size - 1}"
+        fix = Advice("Number the ranks from 0.")
+        return fail("this rank is not in the job", observed, expected, fixes=[fix]).unless(may_change)
+    if job.nnodes == 1 and job.node_rank is None:
+        return skip("the job names no node rank")
+    if job.nnodes == 1 and job.node_rank and "nodes" in job.guessed:
+        return unknown("the number of nodes is not known")
+    is_guess = ("nodes" in job.guessed and "the number of nodes is a guess") or may_change or _unseen_torchrun(job)
+    if (
+        job.node_rank is not None
+        and not 0 <= job.node_rank < job.nnodes
+        and job.rendezvous in ("", "static", "default")
+    ):
+        return fail(
+            "this node is not in the job, and will hang",
+            f"node rank {job.node_rank} of {counted(job.nnodes, 'node')}",
+            f"0 to {job.nnodes - 1}",
+            fixes=[Advice("Number the nodes from 0, and give each the same number of nodes.")],
+        ).unless(is_guess or (job.rendezvous == "default" and "newer torchrun ignores the rank on one node"))
+    if job.rendezvous == "standalone" and job.least_nodes > 1 and job.described_by == "command":
+        return fail(
+            "torchrun will wait for nodes that cannot find it",
+            f"--standalone, with --nnodes={job.least_nodes}",
+            fixes=[Advice("In place of --standalone, write --rdzv-backend=c10d --rdzv-endpoint=FIRST_NODE:29400.")],
+        ).unless(is_guess)
+    if job.allocated_slots and job.least_nodes > job.allocated_slots and job.launcher == "torchrun":
+        may_be_joined = job.may_span_allocations or job.allocated_slots == 1
+        return fail(
+            "torchrun will wait for nodes that Slurm never starts",
+            f"--nnodes={job.least_nodes}, in an allocation of {job.allocated_slots}",
+            fixes=[LaunchFlag("--nnodes", str(job.allocated_slots))],
+        ).unless(is_guess or (may_be_joined and "the other nodes may be Slurm jobs of their own"))
+    return ok(f"the ranks fit {counted(job.nnodes, 'node')}")
+
+
+@check(
+    "launch.gpus",
+    blame="job",
+    after=["gpu.count", "gpu.mig", "torch.build"],
+    assumes=[NCCL, GPUS, RANKS, SETTINGS, TORCH],
+)
+def gpus(job: Job, shape: Shape, environment: Environment, nvml: Fact[Nvml]) -> Finding:
+    """Every NCCL rank has a GPU of its own.
+
+    Otherwise the job stops with `invalid device ordinal` or `Duplicate GPU detected`. Where the scheduler starts
+    each rank and binds it to its GPUs, every task rightly sees only a few, and the node's total counts.
+
+    Why a failure is certain: NCCL's `init.cc` refuses a communicator in which two ranks have one GPU, unless
+    `NCCL_MULTI_RANK_GPU_ENABLE` is set. With that set, or where nothing shows that the tasks use torch.distributed,
+    this warns.
+    """
+    if not shape.gpus or shape.backend != "nccl":
+        return unknown("the GPUs could not be counted") if shape.gpus is None else skip("the job has no NCCL GPUs")
+    total = shape.gpus
+    if job.task_per_rank and shape.ranks > total:
+        variables = environment.variables
+        is_bound = total == 1 or any(
+            name in variables for name in ("SLURM_GPUS_PER_TASK", "SLURM_TRES_BIND", "SLURM_GPU_BIND")
+        )
+        listed_gpus = len(getattr(known(nvml), "gpus", ()))
+        total = max(total, listed_gpus if "CUDA_VISIBLE_DEVICES" in variables else 0, job.allocated_gpus or 0)
+        if is_bound and shape.ranks > total:
+            return skip("each task is bound to its own GPUs, and the node's total cannot be seen")
+    if shape.ranks <= total:
+        return ok(f"{counted(shape.ranks, 'rank')} on {counted(total, 'GPU')}")
+    per_flag = total * job.nnodes if job.launcher == "accelerate" else total
+    return fail(
+        'ranks will share a GPU: "Duplicate GPU detected" or "invalid device ordinal"',
+        f"{counted(shape.ranks, 'rank')} on this node, and {counted(total, 'GPU')} visible",
+        fixes=[
+            Advice(f"Start {total} tasks on each node.")
+            if job.task_per_rank
+            else _flag(job, "--nproc-per-node", per_flag),
+            Advice("For a job that uses Gloo, tell preflight so with --backend gloo."),
+        ],
+    ).unless(
+        (environment.variables.get("NCCL_MULTI_RANK_GPU_ENABLE", "0") != "0" and "NCCL is told to let ranks share")
+        or _unseen_torchrun(job)
+    )
+
+
+@check("launch.master", blame="job", after=["launch.ranks"], assumes=[NODES, MASTER])
+def master(
+    multi_node: Job,
+    paths: dict[str, Fact[Path]],
+    ports: dict[str, Fact[Port]],
+    network: Network,
+    own_name: Fact[OwnName],
+    environment: Environment,
+) -> Finding:
+    """The master's address means the same node to every node.
+
+    A loopback master, torchrun's default, fails on a node that does not host it. Under c10d each node would
+    host its own, which warns. c10d also decides who hosts by names alone: where the endpoint is this node's
+    address but its name resolves to another (127.0.1.1), nobody listens and all hang, which fails.
+
+    Why a failure is certain: in torch's `static_tcp_rendezvous.py` only rank 0 listens, and under c10d only a node
+    that `_matches_machine_hostname` accepts; real torchrun hangs on both. Two launchers may share one machine, so a
+    loopback master passes once something listens there, and warns where the launcher is given only some of the GPUs.
+    """
+    job = multi_node
+    if not job.master:
+        return skip("the job names no master")
+    is_listening = getattr(_port(job, ports), "in_use", False)
+    if rendezvous.master_is_loopback(job, paths):
+        # A name may mean loopback only to the node that bears it.
+        is_own_name = job.master_addr == getattr(own_name, "name", None)
+        if is_listening or job.node_rank == 0 or job.is_host or is_own_name:
+            return ok(f"this node hosts {job.master}")
+        fix = {"c10d": "--rdzv-endpoint", "env": "MASTER_ADDR"}.get(job.rendezvous, "--master-addr")
+        variables = environment.variables
+        may_share = "CUDA_VISIBLE_DEVICES" in variables and "SLURM_JOB_ID" not in variables
+        return fail(
+            "this node will look for the master on itself, and hang",
+            f"the master is {job.master}, which is loopback"
+            + (f", on node rank {job.node_rank}" if job.node_rank else ""),
+            "the first node's name or address",
+            fixes=[Advice(f"Set {fix} to the first node's address, on every node.")],
+        ).unless(
+            (job.node_rank is None and job.is_host is None and "this may be the node that hosts it")
+            or (may_share and "the first launcher may yet start on this machine's other GPUs")
+        )
+    path, name = rendezvous.master_path(job, paths), known(own_name)
+    if not isinstance(path, Path):
+        return unknown(path[0])
+    is_ours = rendezvous.is_own(path.lookup, network)
+    is_left_to_torch = job.rendezvous == "c10d" and job.is_host is None and not is_listening
+    if is_left_to_torch and is_ours and not name:
+        return unknown("this node's own name, by which torchrun picks the host, could not be looked up")
+    if is_left_to_torch and is_ours and name and not rendezvous.c10d_hosts(job, path.lookup, name):
+        return fail(
+            "no node will host the rendezvous, and all will hang",
+            f"{job.master_addr} is this node, but torchrun goes by name: {name.name} is {listed(name.lookup.ips)}",
+            fixes=[LaunchFlag("--rdzv-conf", "is_host=1")],
+        )
+    return ok(f"{job.master} is {'this' if is_ours else 'another'} node")
+
+
+@check("launch.port", blame="job", after=["launch.ranks"], assumes=[MASTER, UNCHANGED])
+def port(
+    job: Job, ports: dict[str, Fact[Port]], paths: dict[str, Fact[Path]], own_name: Fact[OwnName], torch: Fact[Torch]
+) -> Finding:
+    """The master's port is free where the launcher must bind it.
+
+    That is node rank 0 of a static rendezvous, which stops with `EADDRINUSE`. Under c10d it warns: agents may
+    share a store, but they hang on anything else. `--standalone` needs no port, nor does a one-node torchrun
+    that names none, if its torch is new enough to pick a free one.
+
+    Why a failure is certain: rank 0 binds the port in torch's `static_tcp_rendezvous.py`, and real torchrun stops
+    there. On several machines accelerate's `prepare_multi_gpu_env` raises before that.
+    """
+    picks = rendezvous.picks_free_port(job, torch)
+    if not job.master_port or picks:
+        return skip("the launcher needs no fixed port")
+    path, name = known(rendezvous.master_path(job, paths)), known(own_name)
+    if job.rendezvous == "c10d":
+        hosts = bool(job.is_host or (path and name and rendezvous.c10d_hosts(job, path.lookup, name)))
+    elif job.rendezvous == "env":
+        hosts = job.is_host is None and job.rank == 0
+    else:
+        hosts = job.node_rank == 0
+    if not hosts:
+        return skip("this process does not host the master")
+    state = _port(job, ports)
+    if not isinstance(state, Port) or not state.in_use:
+        return ok(f"port {job.master_port} is free") if isinstance(state, Port) else unknown(state[0])
+    other = job.master_port % 65535 + 1
+    if job.rendezvous == "env":
+        fix: Fix = SetVariable("MASTER_PORT", str(other))
+    elif job.rendezvous == "c10d" and job.launcher == "torchrun":
+        fix = LaunchFlag("--rdzv-endpoint", f"{(job.master or '').rpartition(':')[0]}:{other}")
+    else:
+        fix = _flag(job, "--master-port", other)
+    is_shareable = job.rendezvous == "c10d" and not job.is_host
+    return fail(
+        "the rendezvous may hang on a port that is taken" if is_shareable else 'the master cannot listen: "EADDRINUSE"',
+        f"port {job.master_port} is in use" + (f" by {state.holder}" if state.holder else ""),
+        "a free port, the same on every node",
+        fixes=[fix],
+    ).unless(
+        (is_shareable and "it may be another agent's store, which c10d shares")
+        or (picks is None and "a newer torchrun picks a free port")
+        or (job.rendezvous == "env" and "a launcher may already serve it to this rank")
+    )
+
+
+@check("launch.numactl", blame=CONTAINER_OR_JOB)
+def numactl(job: Job, process: Process) -> Finding:
+    """numactl may set the memory policy that the command asks for.
+
+    Docker's seccomp profile refuses the NUMA system calls without CAP_SYS_NICE, and numactl then stops with
+    `set_mempolicy: Operation not permitted`. Binding to processors alone needs none of them.
+
+    Why a failure is certain: the system call is tried here, and real numactl exits on the same refusal.
+    """
+    if not job.binds_memory:
+        return skip("the command binds no memory")
+    if not process.numa_calls_blocked:
+        return unknown("the calls could not be tried") if process.numa_calls_blocked is None else ok("NUMA calls work")
+    return fail(
+        'numactl will stop: "set_mempolicy: Operation not permitted"',
+        "a seccomp filter refuses the NUMA system calls",
+        fixes=[AddCapability("SYS_NICE"), Advice("Take the memory option off numactl.")],
+    )
+
+
+@check("launch.teardown", blame="job")
+def teardown(entry_script: EntryScript) -> Finding:
+    """A script that starts a process group also destroys it.
+
+    Otherwise NCCL's watchdog can outlive CUDA at exit, and a finished job ends with `driver shutting down` or
+    `double free or corruption`. Only the entry script is read, and none of it is run.
+    """
+    if not entry_script.starts_group:
+        return skip("the entry script does not start a process group itself")
+    if entry_script.destroys_group:
+        return ok("the entry script destroys its process group")
+    return warn(
+        "the job may crash at exit, after its work is done",
+        f"{entry_script.path} calls init_process_group, and never destroy_process_group",
+        fixes=[Advice("Call torch.distributed.destroy_process_group() before the script ends.")],
+    )

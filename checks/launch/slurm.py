@@ -1,0 +1,82 @@
+"""Slurm's own traps, as seen from inside the job."""
+
+from __future__ import annotations
+
+from preflight.facts.job import Job
+from preflight.facts.node import Environment
+from preflight.findings import Finding, check, fail, ok, skip, warn
+from preflight.findings.fixes import Advice, LaunchFlag
+from preflight.job.options import positive
+from preflight.job.scheduler import slurm_step, step_tasks, surplus_launchers
+from preflight.predict.shape import Shape
+from preflight.text import counted
+
+
+@check("launch.srun", blame="job")
+def srun(job: Job, environment: Environment) -> Finding:
+    """A batch script on several nodes starts its command with srun.
+
+    The script runs once, on the first node. Without `srun` the other nodes stay idle, and a launcher that expects
+    them waits until its timeout. A warning, since the script may start them in another way.
+    """
+    variables = environment.variables
+    nodes = positive(variables.get("SLURM_JOB_NUM_NODES", variables.get("SLURM_NNODES"))) or 1
+    if nodes == 1 or not job.has_command or "SLURMD_NODENAME" not in variables:
+        return skip("this is no launch in a Slurm job on several nodes")
+    if slurm_step(variables) is not None or job.spread_by or job.launcher == "mpi":
+        return ok("every node is given the command")
+    if job.prepared_by:
+        return skip(f"{job.prepared_by} may call srun")
+    return warn(
+        "only this node will run the command"
+        + (", and it will wait for the others" if job.described_by == "command" else ""),
+        f"a batch script on {nodes} nodes, outside any step",
+        fixes=[Advice("Put srun in front: srun preflight run -- …")],
+    )
+
+
+@check("launch.tasks", blame="job")
+def tasks(job: Job, environment: Environment) -> Finding:
+    """A launcher that starts the ranks itself runs once on each node.
+
+    torchrun and accelerate want `--ntasks-per-node=1`. With a task for each GPU, every task starts a whole set of
+    ranks, and the rendezvous gets more agents than it has places. Independent one-node jobs, and as many tasks as
+    `--nnodes`, are fine.
+
+    Why a failure is certain: torch's rendezvous admits `--nnodes` launchers and no more. In a static one
+    (`static_tcp_rendezvous.py`) two claim each rank; under c10d (`dynamic_rendezvous.py`) the first to arrive take
+    the places, on whichever node, and the rest time out. A script may start the launcher in a node's first task
+    alone, so behind a script that task only warns.
+    """
+    here = step_tasks(environment.variables)
+    if not here or job.described_by != "command" or job.nnodes == 1:
+        return skip("no multi-node launcher runs in a Slurm step")
+    surplus = surplus_launchers(job, environment.variables)
+    if not surplus:
+        return ok(f"{counted(here, 'launcher')} on this node")
+    may_be_alone = job.is_behind_script and environment.variables.get("SLURM_LOCALID") == "0"
+    return fail(
+        f"{job.launcher} will be started {here} times on this node, and the job will hang",
+        f"{job.nnodes + surplus} tasks for {job.nnodes} nodes",
+        "one task on each node",
+        fixes=[LaunchFlag("--ntasks-per-node", "1", "srun")],
+    ).unless("nodes" in job.guessed or (may_be_alone and "the script may start it in this task alone"))
+
+
+@check("launch.gpu_binding", blame="job", after=["launch.gpus"])
+def gpu_binding(job: Job, shape: Shape, environment: Environment) -> Finding:
+    """Binding tasks to GPUs does not hide a rank's peers.
+
+    With `--gpus-per-task`, each task sees its own GPU as number 0. Code that picks its device by local rank then
+    fails, and where Slurm confines devices NCCL cannot use NVLink. A warning, since code that expects it runs.
+    """
+    here = step_tasks(environment.variables)
+    if here < 2 or not job.task_per_rank or not shape.gpus or shape.backend != "nccl":
+        return skip("Slurm does not start several GPU ranks on this node")
+    if shape.gpus >= here:
+        return ok("each task sees every rank's GPU")
+    return warn(
+        "each rank is cut off from its peers' GPUs",
+        f"{here} tasks on this node, each seeing {counted(shape.gpus, 'GPU')}",
+        fixes=[LaunchFlag("--gpu-bind", "none", "srun"), Advice("Ask with --gpus-per-node, not --gpus-per-task.")],
+    )

@@ -1,0 +1,1 @@
+"""What the job's processes may use."""

@@ -1,0 +1,1 @@
+"""NCCL's library and settings."""

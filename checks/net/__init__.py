@@ -1,0 +1,1 @@
+"""The TCP side of the network."""

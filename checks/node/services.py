@@ -1,0 +1,155 @@
+"""What a job needs of the node besides its hardware: folders, daemons, modules and the time."""
+
+from __future__ import annotations
+
+from preflight.facts import Absent, Fact, Failed
+from preflight.facts.node import Runtime
+from preflight.facts.site import Clock, CommandOutcome, Folder, Policy, Services
+from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings.fixes import Advice
+from preflight.text import listed, quote, size
+
+from .._shared import joined
+
+
+@check("node.mounts", blame="node")
+def mounts(policy: Policy, folders: dict[str, Fact[Folder]]) -> Finding:
+    """The required mounts are there and answer, and the required folders take a new file.
+
+    They are `mounts` and `writable` under `[require]`. Each is asked in a child of its own, so a dead file server
+    costs `--timeout` and is named.
+
+    Why a failure is certain: it is the site's own policy, and the folder was tried.
+    """
+    required = dict.fromkeys((*policy.require.mounts, *policy.require.writable))
+    if not required:
+        return skip("the policy requires no mount")
+    if any(path not in folders for path in required):
+        return unknown("the snapshot was taken under another policy")
+    faults = {path: fault for path in required if (fault := _fault(path, folders[path], policy))}
+    if not faults:
+        return ok(f"{listed(required)} in order")
+    path = next(iter(faults))
+    fix = Advice(f"Check its server and permissions; then, as root: mount {quote(path)}")
+    return fail(
+        "the job cannot use a required folder", joined(f"{path} {fault}" for path, fault in faults.items()), fixes=[fix]
+    )
+
+
+def _fault(path: str, folder: Fact[Folder], policy: Policy) -> str | None:
+    if isinstance(folder, Absent):
+        return "does not exist"
+    if isinstance(folder, Failed):
+        return "does not answer" if folder.hung else f"cannot be read ({folder.failed})"
+    if path in policy.require.mounts and not folder.is_mount:
+        return "is not mounted"
+    return folder.write_error and f"cannot be written to: {folder.write_error}"
+
+
+@check("node.space", blame="node", after=["node.mounts"])
+def space(policy: Policy, folders: dict[str, Fact[Folder]]) -> Finding:
+    """The temporary, cache and checkpoint folders have free space and inodes.
+
+    Looks at `$TMPDIR` or `/tmp`, at the caches of Hugging Face, torch and Triton, and at the policy's `folders` and
+    `writable`. Warns under 1 GiB or 10,000 inodes, which `[thresholds]` can change.
+    """
+    limits = policy.thresholds
+    written = {*policy.require.folders, *policy.require.writable}
+    judged = {path: each for path, each in folders.items() if path in written or path not in policy.require.mounts}
+    seen = {path: folder for path, folder in judged.items() if isinstance(folder, Folder) and folder.free is not None}
+    short = {path: f"{size(each.free)} free" for path, each in seen.items() if (each.free or 0) < limits.free_space}
+    short |= {
+        path: f"{each.free_inodes} inodes free"
+        for path, each in seen.items()
+        if each.free_inodes is not None and each.free_inodes < limits.free_inodes
+    }
+    if short:
+        return warn(
+            'the job may stop with "No space left on device"',
+            joined(f"{path} has {left}" for path, left in short.items()),
+            f"{size(limits.free_space)} and {limits.free_inodes} inodes",
+            fixes=[Advice(f"Free some; this shows what takes it: du -xah -d1 {quote(next(iter(short)))}")],
+        )
+    if gaps := [each.failed for each in judged.values() if isinstance(each, Failed)]:
+        return unknown(gaps[0])
+    return ok(f"room in {listed(seen)}") if seen else skip("there is no folder to write to")
+
+
+@check("node.processes", blame="node")
+def processes(policy: Policy, services: Services, runtime: Runtime) -> Finding:
+    """The required processes are running.
+
+    They are `processes` under `[require]`, by the name that `ps -e` shows. A container cannot see its host's, so
+    there a missing one only warns.
+
+    Why a failure is certain: it is the site's own policy, against the host's list of processes.
+    """
+    if not policy.require.processes:
+        return skip("the policy requires no process")
+    missing = [name for name in policy.require.processes if name not in services.processes]
+    if not missing:
+        return ok(f"{listed(services.processes)} running")
+    fix = Advice(f"Start its service, as with: systemctl start {' '.join(map(quote, missing))}")
+    return fail("a required process is not running", f"no {listed(missing)}", fixes=[fix]).unless(
+        runtime.contained and "a container does not see its host's processes"
+    )
+
+
+@check("node.modules", blame="node")
+def modules(policy: Policy, services: Services) -> Finding:
+    """The required kernel modules are loaded.
+
+    They are `modules` under `[require]`.
+
+    Why a failure is certain: it is the site's own policy, against the kernel's list.
+    """
+    if not policy.require.modules:
+        return skip("the policy requires no module")
+    missing = [name for name in policy.require.modules if name not in services.modules]
+    if not missing:
+        return ok(f"{listed(services.modules)} loaded")
+    fix = Advice(f"As root: modprobe -a {' '.join(map(quote, missing))}")
+    return fail("a required kernel module is not loaded", f"no {listed(missing)}", fixes=[fix])
+
+
+@check("node.clock", blame="node")
+def clock_sync(policy: Policy, clock: Clock) -> Finding:
+    """The kernel's clock is synchronised, where `clock_sync = true` under `[require]` asks for it.
+
+    Many virtual machines keep good time without telling the kernel, so it is not asked by default.
+
+    Why a failure is certain: it is the site's own policy, against the kernel's own flag (`adjtimex`).
+    """
+    if clock.synchronised:
+        return ok("the clock is synchronised")
+    if not policy.require.clock_sync:
+        return skip("the policy does not require a synchronised clock")
+    fix = Advice("Start chronyd or systemd-timesyncd; `chronyc tracking` shows its state.")
+    return fail("the clock may drift from the other nodes'", "the kernel says that it is not synchronised", fixes=[fix])
+
+
+@check("node.command", blame="node")
+def command(commands: dict[str, Fact[CommandOutcome]]) -> Finding:
+    """The site's own commands succeed.
+
+    Each line under `[commands]` runs in `sh`, under `--timeout`. Any status but 0 fails, with the last line that it
+    printed. One that does not end, or is not found, is `unknown`.
+
+    Why a failure is certain: it is the site's own command, which ran to its end and said so.
+    """
+    ended = {
+        name: each
+        for name, each in commands.items()
+        if isinstance(each, CommandOutcome) and each.status not in (126, 127)
+    }
+    failed = {name: outcome for name, outcome in ended.items() if outcome.status}
+    if failed:
+        observed = joined(
+            f"{name} exited with {each.status}: {each.last_line or 'no output'}" for name, each in failed.items()
+        )
+        return fail(
+            f"the site's check {listed(failed)} fails", observed, fixes=[Advice("Ask the site's administrators.")]
+        )
+    if len(ended) < len(commands):
+        return unknown(f"{listed(name for name in commands if name not in ended)} could not be run to its end")
+    return ok(f"{listed(ended)} succeeded") if ended else skip("the site has no command")

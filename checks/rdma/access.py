@@ -1,0 +1,202 @@
+"""Whether the job reaches the node's RDMA devices, and if not, at which stage they are lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from preflight.facts import Fact, Failed, known
+from preflight.facts.job import Job
+from preflight.facts.rdma import Rdma, Verbs
+from preflight.facts.snapshot import Snapshot
+from preflight.facts.software import NetPlugin
+from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown
+from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable
+from preflight.predict.fabric import NODE_STAGES, Fabric, Hca
+from preflight.predict.inventory import active_ports
+from preflight.predict.port_roles import COMPUTE, POSSIBLE, is_efa, port_roles
+from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
+from preflight.predict.shape import Shape
+from preflight.text import counted, listed
+
+from .._shared import going_without
+
+_PREMISES = (NCCL, NODES, SETTINGS)
+_TCP_IS_MEANT = SetVariable("NCCL_IB_DISABLE", "1")
+_PASS_DEVICES = PassDevice("/dev/infiniband")
+_STAGE_WORDS = {
+    "missing": "listed in /sys, but the device nodes in /dev/infiniband are missing",
+    "no module": "listed in /sys, but there is no /dev/infiniband and no sign of the ib_uverbs module",
+    "denied": "this user or container may not open the nodes in /dev/infiniband",
+    "broken": "the nodes in /dev/infiniband do not open",
+}
+
+
+def _ports(hcas: Iterable[Hca]) -> str:
+    hcas = list(hcas)
+    return f"{counted(len(hcas), 'active port')} ({listed(hcas, 4)})"
+
+
+def _is_no_loss(lost: list[Hca], among: Sequence[Hca]) -> bool:
+    """Passing only some is deliberate."""
+    return len(lost) < len(among) and not any(hca.named for hca in lost)
+
+
+def _weighed(finding: Finding, lost: list[Hca], among: Sequence[Hca], fabric: Fabric) -> Finding:
+    if len(lost) < len(among):
+        return finding.unless(True)
+    return finding.aside(fabric.spared(lost)).unless(not fabric.efa and fabric.overridden)
+
+
+def _remaining(fabric: Fabric) -> list[Hca]:
+    return [*fabric.used, *(hca for hca in fabric.efa if not hca.lost)]
+
+
+def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
+    """The finding for a container that lists none of its host's devices."""
+    rdma = known(host.rdma)
+    roles = port_roles(rdma, host.nvml, host.pci, host.routing)
+    efa = sum(map(is_efa, rdma.devices)) if rdma else 0
+    for role in (COMPUTE, POSSIBLE):
+        if names := [port.rpartition(":")[0] for port in active_ports(rdma) if roles.get(port) == role]:
+            return fail(
+                going_without(fabric, ()),
+                f"the host has {listed(dict.fromkeys(names))} active; the container lists no RDMA device",
+                "the host's devices",
+                fixes=[_PASS_DEVICES._replace(efa=efa), _TCP_IS_MEANT],
+            ).aside(fabric.spared(()) if role == POSSIBLE or fabric.has_nvlink else None)
+    return None
+
+
+@check("rdma.devices", blame="container", assumes=_PREMISES)
+def devices(multi_node: Job, fabric: Fabric, rdma: Rdma | None, same_host: Fact[Snapshot]) -> Finding:
+    """The job can open the node's RDMA devices.
+
+    A container lists the host's adapters in /sys even when `/dev/infiniband` was not passed in. NCCL then logs
+    `NET/IB : No device found` at INFO level and goes on over TCP, many times slower. Passing only some of the
+    devices is fine. With the host's snapshot, this also finds devices that the container does not even list.
+    Where TCP is meant, say so with `NCCL_IB_DISABLE=1`.
+
+    Only the loss of the node's fabric fails: its InfiniBand ports, EFA, or Ethernet ports of 100 Gb/s or more that
+    add up to 400 (200 if they are not on the default route), or ports that `NCCL_IB_HCA` names. Losing any other
+    Ethernet card that offers RDMA warns, and so does any loss on a node that may reach its peers over NVLink.
+    Azure's Ethernet adapter, the ports that manage NVSwitches, and slower storage or management ports beside the
+    fabric are not reported.
+
+    Why a failure is certain: libibverbs drops a device whose node is missing (rdma-core, `libibverbs/init.c`), and
+    NCCL skips one that does not open (`src/transport/net_ib/init.cc`). The lab shows the first with the real
+    libraries.
+    """
+    if fabric.tcp_meant:
+        return skip(f"{fabric.tcp_meant} says that TCP is meant")
+    wanted = fabric.needed
+    lost = [hca for hca in wanted if hca.lost in NODE_STAGES]
+    if rdma is None and isinstance(same_host, Snapshot) and (hidden := _hidden(same_host, fabric)):
+        return hidden
+    if not wanted:
+        return skip("no active and selected RDMA port leads to other nodes" if rdma else "no RDMA device")
+    if _is_no_loss(lost, wanted):
+        return ok(f"{_ports(hca for hca in wanted if hca not in lost)} can be opened")
+    stage, passing = lost[0].lost, _PASS_DEVICES._replace(efa=len(fabric.efa))
+    fixes: dict[str, list[Fix]] = {
+        "no module": [passing, Advice("On the host, as root: modprobe ib_uverbs")],
+        "denied": [passing, Advice("On the host, as root: chmod a+rw /dev/infiniband/uverbs*")],
+    }
+    finding = fail(
+        going_without(fabric, _remaining(fabric)),
+        f"{_ports(lost)}: {_STAGE_WORDS[stage]}",
+        f"{lost[0].device.node or '/dev/infiniband/uverbs*'}, open for reading and writing",
+        fixes=[*fixes.get(stage, [passing]), _TCP_IS_MEANT],
+        blame=None if stage == "missing" else CONTAINER_OR_NODE,
+    )
+    return _weighed(finding, lost, wanted, fabric)
+
+
+@check("rdma.verbs", blame=CONTAINER_OR_NODE, after=["rdma.devices"], assumes=[*_PREMISES, UNCHANGED])
+def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Finding:
+    """libibverbs is installed, and has a provider for the devices.
+
+    A child loads the library, lists the devices and opens each, as NCCL does. A device whose provider is
+    missing vanishes from the list without a word. Slim images often lack one package or both.
+
+    Why a failure is certain: the library itself was asked. Without it, or without a device that opens, NCCL has no
+    RDMA transport (`src/misc/ibvsymbols.cc`, `src/transport/net_ib/init.cc`). As for `rdma.devices`, only the loss
+    of the whole fabric fails.
+    """
+    wanted = [hca for hca in fabric.needed if hca.lost not in NODE_STAGES]
+    if fabric.tcp_meant or not wanted:
+        return skip("the job uses no RDMA")
+    if isinstance(verbs, Failed):
+        return unknown(verbs.failed)
+    lost = [hca for hca in wanted if hca.lost]
+    if _is_no_loss(lost, wanted):
+        return ok(f"libibverbs opens {_ports(hca for hca in wanted if not hca.lost)}")
+    install = [Advice("apt-get install libibverbs1 ibverbs-providers"), Advice("dnf install libibverbs")]
+    summary = going_without(fabric, _remaining(fabric))
+    if not isinstance(verbs, Verbs):
+        summary = going_without(fabric, (), 'NCCL will fall back to TCP: "Failed to open libibverbs.so[.1]"')
+        observed = verbs.absent
+    elif lost[0].lost == "no provider":
+        observed = f"no provider of {verbs.library} claims {_ports(lost)}"
+    else:
+        error = next(each.open_error for each in verbs.devices if each.name == lost[0].device.name)
+        observed = f"libibverbs cannot open {_ports(lost)}: {error}"
+        install = [Advice("Install the rdma-core or OFED libraries that match the host's kernel driver.")]
+    return _weighed(fail(summary, observed, fixes=[*install, _TCP_IS_MEANT]), lost, wanted, fabric)
+
+
+@check("rdma.registration", blame=CONTAINER_OR_NODE, after=["rdma.verbs", "limits.memlock"], assumes=_PREMISES)
+def registration(job_fabric: Fabric, verbs: Verbs, shape: Shape) -> Finding:
+    """Memory can be registered with each device that the job uses.
+
+    A child registers the 9.2 MiB of one NCCL connection, under the limits that the job will have.
+
+    Why a failure is certain: the kernel has just refused the call that NCCL makes for every connection, and NCCL
+    has no fallback once it has chosen RDMA (`src/transport/net.cc`). It warns where enough other devices work for
+    every rank to have one.
+    """
+    names = {hca.device.name for hca in job_fabric.carrying if not hca.lost}
+    errors = [each for each in verbs.devices if each.name in names and each.register_error]
+    if not errors:
+        return ok(f"registered 9.2 MiB with {listed(sorted(names))}") if names else skip("the job uses no RDMA")
+    return fail(
+        'NCCL cannot register its buffers: "ibv_reg_mr failed"',
+        f"{listed(each.name for each in errors)}: {errors[0].register_error}",
+        fixes=[Advice("Look at the rdma cgroup's limits and at `dmesg`; if both are clear, reboot.", "reboot")],
+    ).unless(
+        job_fabric.overridden
+        or (job_fabric.has_nvlink and job_fabric.spared(()))
+        or (len(names) - len(errors) >= shape.ranks and "the ranks may use only the other devices")
+    )
+
+
+@check("rdma.efa", blame=CONTAINER_OR_NODE, after=["rdma.devices"], assumes=[*_PREMISES, UNCHANGED])
+def efa(multi_node: Job, fabric: Fabric, net_plugin: NetPlugin | None) -> Finding:
+    """A node with EFA has the plugin that NCCL needs for it.
+
+    NCCL cannot drive EFA itself. Without aws-ofi-nccl and its libfabric on the loader's path it goes over
+    TCP. An EFA port always reads ACTIVE, so only traffic between nodes proves the security group.
+
+    Why a failure is certain: NCCL's own code takes only InfiniBand and Ethernet ports, and EFA is neither
+    (`src/transport/net_ib/init.cc`). The plugin was looked for as NCCL looks for it (`src/plugin/plugin_open.cc`).
+    """
+    if not fabric.efa or fabric.tcp_meant or any(hca.role == COMPUTE for hca in fabric.used):
+        return skip("the job does not depend on EFA")
+    if net_plugin and net_plugin.kind == "ofi" and not net_plugin.missing_libraries:
+        return ok(f"{net_plugin.path} drives {counted(len(fabric.efa), 'EFA device')}")
+    if net_plugin and net_plugin.kind == "ofi":
+        observed = f"{net_plugin.path} needs {listed(net_plugin.missing_libraries)}, which the loader does not find"
+    else:
+        observed = f"{counted(len(fabric.efa), 'EFA device')}, and no aws-ofi-nccl on the loader's path"
+    line = "export LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib:/opt/amazon/efa/lib:$LD_LIBRARY_PATH"
+    return (
+        fail(
+            "NCCL will not use EFA" + ", and will fall back to TCP" * (fabric.falls_to_tcp and not fabric.used),
+            observed,
+            fixes=[
+                Advice(f"Install aws-ofi-nccl with AWS's EFA installer, then: {line}"),
+                SetVariable("NCCL_NET", "Socket"),
+            ],
+        )
+        .unless(net_plugin is not None and net_plugin.kind == "other" and fabric.overridden)
+        .aside(fabric.spared(fabric.efa))
+    )

@@ -1,0 +1,134 @@
+"""The job's torch against the GPUs."""
+
+from __future__ import annotations
+
+from preflight.facts import Fact, Failed
+from preflight.facts.gpu import Cuda
+from preflight.facts.job import Job
+from preflight.facts.software import Jit, Torch
+from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings.fixes import Advice
+from preflight.predict.cuda_versions import TEGRAS, code_for, numbers
+from preflight.predict.gpus import JobGpus, devices_taken
+from preflight.predict.premises import GPUS, PYTHON
+from preflight.predict.shape import Shape
+from preflight.text import dotted, listed
+
+from .._gpus import UNUSED
+
+_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "cifs", "fuse.gcsfuse", "fuse.glusterfs")
+# The CUDA releases that can build for a capability, from each capability on.
+_TOOLKITS = (
+    ((12, 1), "12.9 or later"),
+    ((12, 0), "12.8 or later"),
+    ((11, 0), "13.0 or later"),
+    ((10, 7), "13.4 or later"),
+    ((10, 3), "12.9 or later"),
+    ((10, 0), "12.8 or later"),
+    ((8, 9), "11.8 or later"),
+    ((7, 5), "11.1 or later"),
+)
+
+
+@check("torch.build", blame=CONTAINER_OR_JOB, assumes=[GPUS, PYTHON])
+def build(torch: Torch, shape: Shape, job: Job) -> Finding:
+    """A GPU job's torch is built with CUDA.
+
+    A CPU-only wheel stops with `Torch not compiled with CUDA enabled`, or silently trains on the CPU. Fails
+    where the job asks for GPUs or for NCCL on them; where GPUs are merely present, it warns.
+
+    Why a failure is certain: this torch's `version.py` names no CUDA, so `torch.cuda` raises on first use
+    (`torch/cuda/__init__.py`), and the job has asked for GPUs or NCCL.
+    """
+    if torch.cuda or torch.hip:
+        return ok(f"torch {torch.version} is built for {f'CUDA {torch.cuda}' if torch.cuda else f'ROCm {torch.hip}'}")
+    if not shape.uses_gpus:
+        return ok(f"torch {torch.version}, for a job without GPUs")
+    return fail(
+        'the job cannot use its GPUs: "Torch not compiled with CUDA enabled"',
+        f"torch {torch.version} in {torch.path} is CPU-only",
+        fixes=[Advice("Install a CUDA build of torch for this interpreter.")],
+    ).unless(not shape.gpus_asked and job.backend == "auto" and "the job may be meant for the CPU")
+
+
+@check("torch.architecture", blame=CONTAINER_OR_JOB, after=["cuda.version"], assumes=[GPUS, PYTHON])
+def architecture(torch: Torch, job: Job, job_gpus: Fact[JobGpus], cuda: Fact[Cuda]) -> Finding:
+    """torch has code for each GPU.
+
+    A cubin runs on its own major architecture from its minor upward (sm_86 on sm_89); PTX is compiled for any
+    later GPU, if the driver is as new as the CUDA that wrote it. Otherwise `torch.cuda.is_available()` is true,
+    and the first kernel fails with `no kernel image is available for execution on the device`. Jetson runs only
+    cubins of its very capability, unless they were built by CUDA 13.2 or later.
+
+    Why a failure is certain: the list is the build's own, and the rules are those of the CUDA Programming Guide
+    ("Binary Compatibility") and of "CUDA Compatibility" for PTX. torch's own table (`torch/cuda/__init__.py`) has
+    the same for Jetson.
+    """
+    if not torch.cuda:
+        return skip("this torch has no CUDA")
+    reported = [device.capability for device in cuda.devices] if isinstance(cuda, Cuda) else []
+    taken = reported[: devices_taken(job)]
+    if isinstance(job_gpus, JobGpus) and not any(reported):
+        reported, taken = ([gpu.capability for gpu in gpus] for gpus in (job_gpus.visible, job_gpus.taken))
+    if not reported:
+        return unknown(job_gpus.failed) if isinstance(job_gpus, Failed) else skip("the job sees no GPU")
+    capabilities = set(filter(None, reported))
+    if not torch.architectures or not capabilities:
+        return unknown(
+            "torch does not list its architectures" if capabilities else "the GPUs do not tell their capability"
+        )
+    built_by = numbers(torch.cuda)[:2]
+    codes = {capability: code_for(capability, torch.architectures, built_by) for capability in sorted(capabilities)}
+    served = cuda.version if isinstance(cuda, Cuda) else None
+    ptx_is_too_new = served is not None and served < built_by
+    unfit = [each for each, code in codes.items() if code is None or (code == "ptx" and ptx_is_too_new)]
+    if not unfit and "ptx" not in codes.values():
+        return ok(f"torch has cubins for capability {listed(map(dotted, codes))}")
+    worst = (unfit or [each for each, code in codes.items() if code == "ptx"])[0]
+    toolkit = next((text for since, text in _TOOLKITS if worst >= since), "12.6 or earlier")
+    observed = f"capability {dotted(worst)}; torch {torch.version} has {listed(torch.architectures, 12)}"
+    source = "this Jetson's JetPack release" if worst in TEGRAS else f"CUDA {toolkit}"
+    fixes = [Advice(f"Install a torch with sm_{worst[0]}{worst[1]}, built for {source}.")]
+    if not unfit:
+        return warn("torch's kernels will be compiled from PTX at start-up, which takes minutes", observed, fixes=fixes)
+    message = (
+        "the provided PTX was compiled with an unsupported toolchain"
+        if codes[worst]
+        else "no kernel image is available"
+    )
+    is_taken = any(capability in unfit for capability in taken)
+    return fail(f'torch cannot run on this GPU: "{message}"', observed, fixes=fixes).unless(not is_taken and UNUSED)
+
+
+@check("torch.compiler", blame=CONTAINER_OR_JOB)
+def compiler(jit: Jit) -> Finding:
+    """A script that compiles kernels has a C compiler.
+
+    `torch.compile` and Triton build a launcher while the job runs, with `$CC`, `gcc` or `clang`. Runtime images
+    often have none. Only the entry script is read, so compiling that a library does for it is not seen.
+    """
+    if jit.has_compiler:
+        return ok("Triton will find a C compiler")
+    return warn(
+        'the first compiled kernel will stop with "Failed to find C compiler"',
+        "the script uses torch.compile or Triton, and neither $CC, gcc nor clang is on PATH",
+        fixes=[Advice("apt-get install gcc g++"), Advice("dnf install gcc gcc-c++")],
+    )
+
+
+@check("torch.compile_cache", blame="job")
+def compile_cache(jit: Jit, shape: Shape) -> Finding:
+    """Ranks that compile kernels do not share Triton's cache over the network.
+
+    They replace each other's files, which on NFS and its like ends in `Stale file handle`.
+    """
+    if not jit.cache_file_system:
+        return unknown(f"the file system of {jit.cache} cannot be told")
+    if shape.nodes * shape.ranks == 1 or not jit.cache_file_system.startswith(_NETWORK_FILE_SYSTEMS):
+        return ok("no two ranks share Triton's cache over the network")
+    return warn(
+        'ranks that compile at once may stop with "Stale file handle"',
+        f"Triton's cache, {jit.cache}, is on {jit.cache_file_system}",
+        "a local disk",
+        fixes=[Advice('export TRITON_CACHE_DIR="/tmp/triton-$(id -u)"')],
+    )

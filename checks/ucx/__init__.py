@@ -1,0 +1,1 @@
+"""UCX, which MPI and some of NCCL's plugins send through."""

@@ -1,0 +1,61 @@
+"""The user's own line, with the fewest changes that mend it. Each change is tried by checking the line again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from preflight.containers.correction.edits import edited, with_options_ahead, without
+from preflight.containers.readers.line import Line, read_line
+from preflight.containers.review import Reviewer
+from preflight.engine.catalog import all_checks
+from preflight.findings.fixes import Fix, Together
+from preflight.findings.results import Report, Result
+from preflight.text.errors import InputError
+
+_MOST_CHANGES = 64
+# Whoever switched RDMA off may have had a reason.
+_DELIBERATE = {"rdma.disabled"}
+
+
+def corrected(line: Line, reviewer: Reviewer, caller: Mapping[str, str], report: Report) -> tuple[str, ...] | None:
+    """None where there is nothing to mend, or nothing that the line can mend."""
+    # A plugin's check costs a process each time, so only those that found something are asked again.
+    asked = {result.id for result in report.results if result.id in all_checks() or result.is_problem}
+    reviewer = reviewer._replace(shown=asked - _DELIBERATE)
+    try:
+        start = read_line(with_options_ahead(line), caller)
+    except InputError:
+        # The engine would refuse the options that were moved, so no line can be offered.
+        return None
+    if start.config.refused:
+        start = read_line(without(start, start.options.every("shm-size")), caller)
+
+    def apply(fixes: Sequence[Fix]) -> Line:
+        changed = start
+        for fix in fixes:
+            for part in fix.parts if isinstance(fix, Together) else [fix]:
+                changed = read_line(edited(changed, part), caller)
+        return changed
+
+    def problems(fixes: Sequence[Fix]) -> dict[str, Result]:
+        return {result.id: result for result in reviewer.review(apply(fixes).config).results if result.is_problem}
+
+    kept: list[Fix] = []
+    tried: set[tuple[type, Fix]] = set()
+    left = problems(kept)
+    while len(tried) < _MOST_CHANGES:
+        # Only a finding's first fix: the later ones give something up, as NCCL_IB_DISABLE=1 does.
+        firsts = [(result, (type(fix), fix)) for result in left.values() for fix in result.fixes[:1]]
+        result, untried = next((pair for pair in firsts if pair[1] not in tried), (None, None))
+        if result is None or untried is None:
+            break
+        tried.add(untried)
+        after = problems([*kept, untried[1]])
+        if result.id not in after or after[result.id].fixes[:1] != result.fixes[:1]:
+            kept, left = [*kept, untried[1]], after
+    for fix in list(kept):
+        fewer = [each for each in kept if each is not fix]
+        if problems(fewer) == left:
+            kept = fewer
+    words = apply(kept).words
+    return None if words == line.words else words

@@ -1,0 +1,110 @@
+"""Which of the host's GPUs and RDMA devices a container gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from preflight.containers.config import ENGINES, IMEX_NODES, RDMA_NODES, Container, Gpus, holds
+from preflight.containers.readers.engine_options import named_gpus
+from preflight.facts import Absent, Fact, Failed
+from preflight.facts.gpu import Gpu, GpuKernel, Nvml
+from preflight.facts.rdma import Rdma, RdmaDevice
+from preflight.facts.snapshot import Snapshot
+from preflight.job.options import UNKNOWN
+
+_NO_GPU = Absent("the container is given no GPU")
+
+
+def _is_passed(config: Container, path: str) -> bool:
+    return config.has_every_device or any(holds(device, path) for device in config.devices)
+
+
+def rdma_fact(config: Container, host: Snapshot) -> Fact[Rdma]:
+    """/sys lists every device inside too; what differs is whether its node opens."""
+    if not isinstance(host.rdma, Rdma):
+        return host.rdma
+    devices = [device._replace(access=_access(config, device)) for device in host.rdma.devices]
+    if config.network != "host":
+        # RoCE's addresses belong to the interfaces of a network namespace.
+        for at, device in enumerate(devices):
+            ports = (port._replace(gids=None) if port.link_layer == "Ethernet" else port for port in device.ports)
+            devices[at] = device._replace(ports=tuple(ports))
+    return Rdma(tuple(devices))
+
+
+def _access(config: Container, device: RdmaDevice) -> str:
+    if device.access in ("missing", "no module", "broken"):
+        return device.access
+    node = device.node or RDMA_NODES
+    # What the caller may not open, an engine that runs as root may.
+    granted = "open" if device.access == "denied" and not config.rootless else device.access
+    is_any_passed = not device.node and any(holds(RDMA_NODES, each) for each in config.devices)
+    by_hook = config.variables.get("NVIDIA_MOFED") == "enabled" and _given(config) is not None
+    if config.runtime == "enroot" and config.variables.get("MELLANOX_VISIBLE_DEVICES") == "none":
+        return "missing"
+    if _is_passed(config, node) or is_any_passed or by_hook:
+        return granted
+    if config.shows_hosts(node):
+        return granted if config.allows_rdma else "denied"
+    return "missing"
+
+
+def _given(config: Container) -> Gpus | None:
+    if config.gpus or "nvidia" not in config.oci_runtime or config.runtime not in ENGINES:
+        return config.gpus
+    # NVIDIA's runtime goes by this variable, which CUDA's images set to all.
+    gpus = named_gpus(config.variables.get("NVIDIA_VISIBLE_DEVICES", "all").replace(UNKNOWN, "all").split(","))
+    return gpus and gpus._replace(required=False)
+
+
+def gpu_facts(config: Container, host: Snapshot, not_tried: Failed) -> dict[str, Any]:
+    given, nvml, kernel = _given(config), host.nvml, host.gpu_kernel
+    cuda: Absent | Failed = not_tried
+    capabilities = config.variables.get("NVIDIA_DRIVER_CAPABILITIES") or "all"
+    if given is None:
+        nvml = cuda = _NO_GPU
+    elif isinstance(nvml, Absent):
+        cuda = nvml
+    elif given.unseen:
+        nvml = Failed(given.unseen)
+    elif any("MIG-" in each or ":" in each for each in given.ids):
+        nvml = Failed("which MIG slices the container gets is not modelled")
+    elif isinstance(nvml, Nvml):
+        nvml = nvml._replace(gpus=_renumbered(_chosen(given, nvml.gpus, config)))
+        if given.by_hook and UNKNOWN not in capabilities and not {"all", "compute"} & set(capabilities.split(",")):
+            cuda = Absent("libcuda.so.1 is not mounted into the container")
+    if isinstance(kernel, GpuKernel):
+        has_channel = "NVIDIA_IMEX_CHANNELS" in config.variables or _is_passed(config, f"{IMEX_NODES}/channel0")
+        kernel = kernel._replace(
+            nodes=dict.fromkeys(kernel.nodes if getattr(nvml, "gpus", given) else (), ""),
+            imex_channels=kernel.imex_channels and (has_channel or config.shows_hosts(IMEX_NODES)),
+        )
+    return {"nvml": nvml, "cuda": cuda, "gpu_kernel": kernel}
+
+
+def _chosen(given: Gpus, gpus: Sequence[Gpu], config: Container) -> list[Gpu]:
+    if config.has_every_device and not unknown_gpus(given, gpus):
+        return list(gpus)
+    if given.ids:
+        return [gpu for gpu in gpus if any(_names(each, gpu) for each in given.ids)]
+    if config.scheduled:
+        # A scheduler hands out sound and idle ones.
+        return sorted(sorted(gpus, key=lambda gpu: (gpu.error, gpu.processes or 0))[: given.number])
+    return list(gpus[: given.number])
+
+
+def unknown_gpus(given: Gpus, gpus: Sequence[Gpu]) -> list[str]:
+    return [name for name in given.ids if not any(_names(name, gpu) for gpu in gpus)]
+
+
+def _names(name: str, gpu: Gpu) -> bool:
+    return name == str(gpu.number) or (name.startswith("GPU-") and gpu.uuid.startswith(name))
+
+
+def _renumbered(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+    numbers = {gpu.number: at for at, gpu in enumerate(gpus)}
+    return tuple(
+        gpu._replace(number=at, peers=gpu.peers and tuple(numbers[peer] for peer in gpu.peers if peer in numbers))
+        for at, gpu in enumerate(gpus)
+    )

@@ -1,0 +1,1 @@
+"""Each reads one way of describing a container into a `Container`."""

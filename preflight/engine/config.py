@@ -1,0 +1,122 @@
+"""Reads the site's TOML config. It is strict, since a slip in it would silently switch a check off."""
+
+from __future__ import annotations
+
+import re
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from preflight.facts.codec import decode
+from preflight.facts.site import Expect, Policy, Require, SiteConfig, SlurmSettings, Thresholds
+from preflight.job import hostlist
+from preflight.system.files import read_limited
+from preflight.text import MIB
+from preflight.text.errors import InputError
+from preflight.text.spelling import nearest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_SECTIONS = ("format", "checks_dir", "expect", "require", "thresholds", "severity", "commands", "slurm")
+_SIZES = ("memory", "shm", "gpu_memory_in_use", "free_space")
+_SEVERITIES = ("fail", "warn", "ignore")
+_FORMAT = 1
+_HOST_LIST = r"(?:[\w., -]|\[[0-9]+(?:[-,][0-9]+)*\])+"
+
+
+def read_config(path: str, node_names: set[str], on_unknown_key: Callable[[InputError], None]) -> SiteConfig:
+    """An unknown key goes to `on_unknown_key`; whatever else is wrong raises."""
+    try:
+        document = tomllib.loads(read_limited(path, MIB).decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    reader = _Reader(node_names, lambda problem: on_unknown_key(InputError(f"{path}: {problem}")))
+    try:
+        return reader.read(document)
+    except InputError as error:
+        raise InputError(str(error) if str(error).startswith(path) else f"{path}: {error}") from None
+
+
+class _Reader:
+    def __init__(self, node_names: set[str], complain: Callable[[str], None]) -> None:
+        self._node_names, self._complain = node_names, complain
+
+    def read(self, document: dict[str, Any]) -> SiteConfig:
+        top = self._known(document, _SECTIONS, "")
+        if decode(int, top.get("format", _FORMAT), "format") > _FORMAT:
+            raise InputError(f"config format {top['format']} is newer than this preflight reads ({_FORMAT})")
+        severity = dict(_flattened(_table(top, "severity")))
+        for name, level in severity.items():
+            if level not in _SEVERITIES:
+                raise InputError(f"severity.{name} should be one of {', '.join(_SEVERITIES)}")
+        expect, require = self._record(Expect, top, "expect"), self._record(Require, top, "require")
+        policy = Policy(expect, require, self._record(Thresholds, top, "thresholds"), severity)
+        commands = decode(dict[str, str], _table(top, "commands"), "commands")
+        folder = decode(str, top.get("checks_dir", ""), "checks_dir")
+        paths = (*policy.require.mounts, *policy.require.writable, *policy.require.folders, *filter(None, [folder]))
+        if relative := next((path for path in paths if not path.startswith("/")), None):
+            raise InputError(f"{relative!r} should be an absolute path")
+        return SiteConfig(policy, commands, self._record(SlurmSettings, top, "slurm"), folder)
+
+    def _known(self, table: dict[str, Any], names: tuple[str, ...], where: str) -> dict[str, Any]:
+        for key in table:
+            if key not in names:
+                self._complain(f"unknown key {where}{key}; the nearest is {where}{nearest(key, names, 99)}")
+        return {key: value for key, value in table.items() if key in names}
+
+    def _record(self, kind: Any, top: dict[str, Any], section: str) -> Any:
+        """A table within the section is named by a host list, and holds what differs on those nodes."""
+        table = _table(top, section)
+        values = self._values(
+            kind, {key: value for key, value in table.items() if not isinstance(value, dict)}, section
+        )
+        for hosts, inner in table.items():
+            if isinstance(inner, dict):
+                if not re.fullmatch(_HOST_LIST, hosts):
+                    raise InputError(f'{section}."{hosts}" should be named by a host list, such as "gpu[01-16]"')
+                own = self._values(kind, inner, f'{section}."{hosts}"')
+                if self._node_names.intersection(hostlist.expand(hosts)):
+                    # A mistyped key was meant to replace the general value, which so does not hold here.
+                    meant = {nearest(key, kind._fields, 99) for key in inner}
+                    values = {key: value for key, value in values.items() if key not in meant} | own
+        return kind(**values)
+
+    def _values(self, kind: Any, table: dict[str, Any], section: str) -> dict[str, Any]:
+        kinds = typing.get_type_hints(kind)
+        known = self._known(table, kind._fields, f"{section}.")
+        return {
+            key: decode(kinds[key], _as_meant(key, value, section), f"{section}.{key}") for key, value in known.items()
+        }
+
+
+def _table(top: dict[str, Any], section: str) -> dict[str, Any]:
+    table = top.get(section, {})
+    if not isinstance(table, dict):
+        raise InputError(f"{section} should be a table, written [{section}]")
+    return table
+
+
+def _flattened(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted shm.size as a table shm with a key size."""
+    for key, value in table.items():
+        yield from (
+            ((f"{key}.{inner}", each) for inner, each in value.items()) if isinstance(value, dict) else [(key, value)]
+        )
+
+
+def _as_meant(key: str, value: Any, section: str) -> Any:
+    if key in _SIZES:
+        found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([KMGT])(i?B)?", str(value), re.IGNORECASE)
+        if not found and value != 0:
+            raise InputError(f'{section}.{key} should be a size with its unit, such as "64GiB"')
+        base = 1000 if found and (found[3] or "").upper() == "B" else 1024
+        return int(float(found[1]) * base ** ("KMGT".index(found[2].upper()) + 1)) if found else 0
+    if key.endswith("_driver") and not (type(value) in (int, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)*", str(value))):
+        raise InputError(f'{section}.{key} should be a version in quotes, such as "550.54"')
+    if type(value) in (int, float) and value < 0:
+        raise InputError(f"{section}.{key} should not be negative")
+    return str(value) if key.endswith("_driver") else value

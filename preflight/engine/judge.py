@@ -1,0 +1,129 @@
+"""Runs the checks on a snapshot. It reads nothing else, so a saved snapshot is judged as the live one was."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+from preflight.engine.catalog import all_checks
+from preflight.engine.plan import heading, plan
+from preflight.engine.resolver import Resolver
+from preflight.facts import Absent, Failed, known
+from preflight.facts.cluster import Cluster
+from preflight.facts.job import Job
+from preflight.facts.node import Runtime
+from preflight.facts.site import Policy
+from preflight.facts.snapshot import Snapshot
+from preflight.findings import Check, Finding, skip, unknown
+from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, UnsetVariable, revised
+from preflight.findings.results import Report, Result, worst_first
+from preflight.predict.premises import RUNS_HERE
+from preflight.text import quote
+
+
+def judge(
+    snapshot: Snapshot,
+    host: Snapshot | None = None,
+    shown: Collection[str] | None = None,
+    cluster: Cluster | None = None,
+    baseline: Snapshot | None = None,
+    plugins: Iterable[Check] = (),
+) -> Report:
+    """A check left out of `shown` is still run, so that leaving out a cause does not bring up its effects."""
+    resolver = Resolver(snapshot, host, cluster, baseline)
+    checks = {**all_checks(), **{check.id: check for check in plugins}}
+    runtime = known(snapshot.runtime) or Runtime()
+    if not runtime.contained and isinstance(resolver.get("same_host"), Snapshot):
+        # Whoever brings the host's snapshot is inside something, even if that left no marker.
+        runtime = runtime._replace(name="container")
+    machine = known(snapshot.machine)
+    findings = _Findings(checks, resolver)
+    results = []
+    for check in checks.values():
+        if shown is None or check.id in shown:
+            finding = _by_policy(findings.of(check.id), check, snapshot.policy)
+            finding = finding._replace(fixes=revised(finding.fixes, lambda fix: _for_the_command(fix, snapshot.job)))
+            blames = (finding.blame or check.blame).split("|")
+            here = (machine.hostname,) if machine and finding.status in ("fail", "warn") else ()
+            nodes = here if finding.nodes is None else finding.nodes
+            blame = blames[0] if runtime.contained else blames[-1]
+            result = Result(check.id, finding.status, blame, nodes, *finding[1:5])
+            doubtful = finding.softened and not finding.is_aside
+            results.append(result._replace(caused_by=findings.cause_of(check.id), doubtful=doubtful))
+
+    report = Report(heading(resolver, runtime), runtime, plan(resolver), worst_first(results))
+    if host:
+        from preflight.engine.compare import differences
+
+        report = report._replace(differences=differences({"host": host, "container": snapshot}))
+    return report._replace(notes=(*_lost_probes(snapshot), *resolver.crashes))
+
+
+def _by_policy(finding: Finding, check: Check, policy: Policy) -> Finding:
+    level = policy.severity.get(check.id, policy.severity.get(check.family))
+    if level == "ignore":
+        return skip("the site's policy ignores it")
+    return finding._replace(status=level) if level and finding.status in ("fail", "warn") else finding
+
+
+def _for_the_command(fix: Fix, job: Job) -> Fix:
+    """Changing the environment does nothing for a variable that the launch command sets."""
+    if isinstance(fix, SetVariable) and fix.name in job.sets:
+        return Advice(f"{fix.name}={quote(fix.value)}", place="in the launch command")
+    if isinstance(fix, UnsetVariable) and fix.name in job.sets:
+        return Advice(f"Take {fix.name} out of the launch command.")
+    if isinstance(fix, RenameVariables) and all(wrong in job.sets for wrong, _, _ in fix.renames):
+        renames = ", and ".join(f"{right} for {wrong}" for wrong, right, _ in fix.renames)
+        return Advice(f"In the launch command, write {renames}.")
+    return fix
+
+
+def _lost_probes(snapshot: Snapshot) -> list[str]:
+    facts = (*snapshot, *snapshot.paths.values(), *snapshot.ports.values(), *snapshot.folders.values())
+    return list(
+        dict.fromkeys(fact.failed for fact in facts if isinstance(fact, Failed) and (fact.hung or fact.crashed))
+    )
+
+
+class _Findings:
+    def __init__(self, checks: Mapping[str, Check], resolver: Resolver) -> None:
+        self._checks, self._resolver = checks, resolver
+        self._found: dict[str, Finding] = {}
+        # for a check that failed, itself; for one that was skipped on that account, the one that failed
+        self._causes: dict[str, str] = {}
+
+    def of(self, id: str) -> Finding:
+        if id not in self._found:
+            self._found[id] = self._run(self._checks[id])
+        return self._found[id]
+
+    def cause_of(self, id: str) -> str | None:
+        return self._causes.get(id) if self.of(id).status == "skip" else None
+
+    def _run(self, check: Check) -> Finding:
+        earlier = {id: self.of(id) for id in check.after if id in self._checks}
+        causes = sorted((self._causes[id] for id in earlier if id in self._causes), key=lambda id: self.of(id).is_aside)
+        finding = None if causes and not self.of(causes[0]).is_aside else self._own(check)
+        if finding is None or (causes and finding.softened):
+            self._causes[check.id] = causes[0]
+            return skip(f"{causes[0]} comes first")
+        if finding.status == "fail" or finding.softened:
+            self._causes[check.id] = check.id
+        return finding
+
+    def _own(self, check: Check) -> Finding:
+        outcome = self._resolver.call(check.function, f"the check {check.id}")
+        if isinstance(outcome, Absent):
+            return skip(outcome.absent)
+        if isinstance(outcome, Failed):
+            return unknown(outcome.failed)
+        finding: Finding = outcome.unless(self._doubt(check))
+        return finding
+
+    def _doubt(self, check: Check) -> str | None:
+        if check.family == "cluster":
+            # These judge every node, so this node's doubts are not theirs.
+            return None
+        doubts = self._resolver.get("doubts")
+        if isinstance(doubts, (Absent, Failed)):
+            return "the job's shape could not be worked out"
+        return next((doubts[premise] for premise in (RUNS_HERE, *check.assumes) if premise in doubts), None)

@@ -1,0 +1,101 @@
+"""What a check is, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from preflight.findings.fixes import Fix
+
+# Blames that depend on where preflight runs: the container if there is one, else the second.
+CONTAINER_OR_NODE = "container|node"
+CONTAINER_OR_JOB = "container|job"
+
+
+class Finding(NamedTuple):
+    status: str
+    summary: str
+    observed: str = ""
+    expected: str = ""
+    fixes: tuple[Fix, ...] = ()
+    # overrides the check's own
+    blame: str | None = None
+    # a `fail` that was lowered to `warn`; it still explains away the checks that come after it
+    softened: bool = False
+    # the nodes at fault, for a check that looks at several
+    nodes: tuple[str, ...] | None = None
+    # a softened one about hardware that the job may not use, which so explains no failure away
+    is_aside: bool = False
+
+    def on(self, nodes: Iterable[str]) -> Finding:
+        return self._replace(nodes=tuple(nodes))
+
+    def unless(self, doubt: str | bool | None) -> Finding:
+        """Lower a `fail` to `warn` if there is a doubt. One given as text is told to the user."""
+        if self.status != "fail" or not doubt:
+            return self
+        summary = self.summary if doubt is True else f"{self.summary} (not certain: {doubt})"
+        return self._replace(status="warn", summary=summary, softened=True)
+
+    def aside(self, doubt: str | bool | None) -> Finding:
+        """As `unless`, for a doubt whether the job uses the faulty part at all."""
+        return self.unless(doubt)._replace(is_aside=True) if doubt and self.status == "fail" else self
+
+
+def _listed(fixes: Iterable[Fix]) -> tuple[Fix, ...]:
+    """A plugin may give a lone fix."""
+    return (fixes,) if isinstance(fixes, str) or hasattr(fixes, "_fields") else tuple(fixes)  # type: ignore[return-value]
+
+
+def fail(summary: str, observed: str, expected: str = "", *, fixes: Iterable[Fix], blame: str | None = None) -> Finding:
+    return Finding("fail", summary, observed, expected, _listed(fixes), blame)
+
+
+def warn(summary: str, observed: str, expected: str = "", *, fixes: Iterable[Fix], blame: str | None = None) -> Finding:
+    return Finding("warn", summary, observed, expected, _listed(fixes), blame)
+
+
+def ok(summary: str) -> Finding:
+    return Finding("pass", summary)
+
+
+def skip(reason: str) -> Finding:
+    return Finding("skip", reason)
+
+
+def unknown(reason: str) -> Finding:
+    return Finding("unknown", reason)
+
+
+class Check(NamedTuple):
+    id: str
+    function: Callable[..., Finding]
+    blame: str
+    after: tuple[str, ...]
+    assumes: tuple[str, ...]
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
+
+    @property
+    def page(self) -> str:
+        """The docstring, unindented. Its first line is the check's title."""
+        return "\n".join(line.removeprefix("    ") for line in (self.function.__doc__ or "").strip().split("\n"))
+
+
+class Probe(NamedTuple):
+    """A plugin's own probe. Its checks ask for the result by the function's name."""
+
+    function: Callable[..., object]
+
+
+def check(
+    id: str, *, blame: str, after: Iterable[str] = (), assumes: Iterable[str] = ()
+) -> Callable[[Callable[..., Finding]], Check]:
+    """Declare a check.
+
+    `after` names the checks whose failure would explain this one's, so that it is skipped.
+    `assumes` names premises (see `predict.premises`); where one is in doubt, a `fail` becomes a `warn`.
+    """
+    return lambda function: Check(id, function, blame, tuple(after), tuple(assumes))

@@ -1,0 +1,1 @@
+"""Interfaces, names, routes and the firewall."""

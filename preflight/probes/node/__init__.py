@@ -1,0 +1,1 @@
+"""The machine, and the box that the job's processes run in."""

@@ -1,0 +1,85 @@
+"""Folders, processes, modules, the clock, and the site's own commands."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Mapping
+
+from preflight.facts import Absent, Fact
+from preflight.facts.site import Clock, CommandOutcome, Folder, Require, Services
+from preflight.probes.node.mounts import file_systems
+from preflight.probes.root import Root
+from preflight.text import KIB
+from preflight.text.redaction import redact
+
+_CACHE_VARIABLES = ("HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
+_TIME_ERROR = 5
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def usual_folders(variables: Mapping[str, str]) -> list[str]:
+    """Where a job puts temporary files and caches."""
+    home_cache = [f"{variables['HOME']}/.cache"] if "HOME" in variables and "XDG_CACHE_HOME" not in variables else []
+    folders = (variables.get("TMPDIR") or "/tmp", *map(variables.get, _CACHE_VARIABLES), *home_cache)
+    return list(dict.fromkeys(filter(None, folders)))
+
+
+def read_folder(path: str, tries_writing: bool = False) -> Fact[Folder]:
+    try:
+        # The final dot makes an automounter mount it.
+        space = os.statvfs(f"{path}/.")
+    except (FileNotFoundError, NotADirectoryError):
+        return Absent(f"there is no {path}")
+    is_counted = bool(space.f_blocks) and not space.f_flag & os.ST_RDONLY
+    return Folder(
+        # by the mount table, since a bind mount has its parent's device
+        os.path.realpath(path) in file_systems(Root()),
+        space.f_bavail * space.f_frsize if is_counted else None,
+        space.f_favail if is_counted and space.f_files else None,
+        _write_error(path) if tries_writing else None,
+    )
+
+
+def _write_error(path: str) -> str:
+    trial = f"{path}/.preflight-{os.urandom(8).hex()}"
+    try:
+        os.close(os.open(trial, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        os.unlink(trial)
+    except OSError as error:
+        return str(error.strerror)
+    return ""
+
+
+def read_services(root: Root, require: Require) -> Services:
+    running: set[str] = set()
+    if require.processes:
+        import psutil
+
+        running = {process.info["name"] for process in psutil.process_iter(["name"])}
+    if require.modules and not root.names("/sys/module"):
+        raise OSError("/sys/module cannot be read")
+    return Services(
+        tuple(name for name in require.processes if name in running),
+        tuple(name for name in require.modules if root.exists(f"/sys/module/{name.replace('-', '_')}")),
+    )
+
+
+def read_clock() -> Clock:
+    # A zeroed struct timex asks and changes nothing.
+    state = ctypes.CDLL(None, use_errno=True).adjtimex(ctypes.create_string_buffer(512))
+    if state < 0:
+        raise OSError(f"adjtimex: {os.strerror(ctypes.get_errno())}")
+    return Clock(state != _TIME_ERROR)
+
+
+def run_command(line: str) -> CommandOutcome:
+    import subprocess
+
+    variables = {"PATH": _SYSTEM_PATH, **os.environ}
+    finished = subprocess.run(
+        ["/bin/sh", "-c", line.encode()], cwd="/", env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    # With the lines before it, since one of them may say that the last is a secret.
+    ending = redact(finished.stdout.strip()[-64 * KIB :].decode(errors="surrogateescape"), variables)
+    return CommandOutcome(finished.returncode, ending.rpartition("\n")[2][:300])

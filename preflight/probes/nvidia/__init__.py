@@ -1,0 +1,1 @@
+"""NVIDIA's driver: its kernel module, NVML and CUDA."""

@@ -1,0 +1,1 @@
+"""The job's Python, libraries and script, read off the disk."""

@@ -1,0 +1,40 @@
+"""The UCX that the job could load, and its config files."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+
+from preflight.facts import Absent, Fact
+from preflight.facts.software import Ucx, UcxFiles
+from preflight.probes.loader import Loader
+from preflight.probes.program.config_files import read_config
+from preflight.probes.root import Root
+
+
+def find_ucx(root: Root, loader: Loader) -> Fact[Ucx]:
+    # Programs of a prefix on PATH, such as conda's or HPC-X's, find its library through their RPATH.
+    folders = os.get_exec_path(loader.variables)
+    prefixes = [os.path.dirname(folder) for folder in folders if os.path.isfile(f"{folder}/ucx_info")]
+    found = loader.find("libucp.so.0", wheels=[f"{prefix}/lib" for prefix in prefixes[:1]])
+    found = found or loader.find(root.path("/opt/hpcx/ucx/lib/libucp.so.0"))
+    return Ucx(found.path, None) if found else Absent("no UCX was found")
+
+
+def with_version(ucx: Ucx) -> Ucx:
+    """Only the loaded library tells its version, so this is left until something depends on it."""
+    numbers = [ctypes.c_uint() for _ in range(3)]
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL(ucx.path).ucp_get_version(*map(ctypes.byref, numbers))
+        return ucx._replace(version=tuple(number.value for number in numbers))
+    return ucx
+
+
+def read_ucx_files(root: Root, ucx: Ucx | None, loader: Loader) -> UcxFiles:
+    beside = os.path.normpath(f"{os.path.dirname(ucx.path)}/../etc/ucx") if ucx else None
+    is_system = ucx is None or ucx.path.startswith(("/usr/lib", "/lib"))
+    variables = loader.variables
+    folders = ("/etc/ucx" if is_system else None, beside, variables.get("HOME"), variables.get("UCX_CONFIG_DIR"), ".")
+    paths = (os.path.abspath(f"{folder}/ucx.conf") for folder in folders if folder)
+    return UcxFiles(tuple(filter(None, (read_config(root, path, r"UCX_|^\s*(\[|CPU )") for path in paths))))

@@ -1,0 +1,1 @@
+"""RDMA devices, as the kernel and libibverbs see them."""

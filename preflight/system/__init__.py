@@ -1,0 +1,1 @@
+"""Processes and files, handled so that nothing can hold up a job."""
