@@ -6,20 +6,23 @@ from collections.abc import Iterable, Mapping
 
 from preflight.facts import Fact
 from preflight.facts.cluster import Cluster, Member
-from preflight.facts.gpu import Cuda, Gpu
+from preflight.facts.gpu import Cuda, Gpu, Nvml, Pci
 from preflight.facts.job import Job
+from preflight.facts.rdma import Rdma
 from preflight.facts.software import Python
 from preflight.findings import Finding, ok, warn
 from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, Together, UnsetVariable
 from preflight.predict.fabric import Fabric, Hca
 from preflight.predict.nccl_settings import ENVIRONMENT, Setting, Settings
-from preflight.predict.port_roles import COMPUTE
+from preflight.predict.port_roles import COMPUTE, are_spare
 from preflight.predict.premises import NCCL, RANKS, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import listed, quote
 
 NO_DEVICE = 'NCCL will fall back to TCP: "NET/IB : No device found"'
 REBOOT = Advice("Drain and reboot the node.", "reboot")
+REPAIR = Advice("Reboot the node; if that does not bring it back, have it repaired.", "reboot")
+CHECK_LINK = Advice("Reseat or replace the port's cable and transceiver.", "replacement")
 REPLACE_GPU = Advice("Drain the node and have the GPU replaced.", "replacement")
 _MOST_AT_ONCE = 32
 
@@ -104,3 +107,7 @@ def names_of(cluster: Cluster, places: Iterable[int]) -> list[str]:
 
 def doubt_among(members: Iterable[Member]) -> str:
     return next((member.doubt for member in members if member.doubt), "")
+
+
+def off_the_fabric(ports: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> str | None:
+    return "the port does not seem to be part of the GPUs' fabric" if are_spare(ports, rdma, nvml, pci) else None

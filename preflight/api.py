@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from preflight.findings import Finding, Probe, check, fail, ok, skip, unknown, warn
+from preflight import probes
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, SetVariable
+from preflight.probes import Function
 from preflight.text.errors import InputError
 
 __all__ = [
@@ -39,9 +42,9 @@ class NodeNotReady(RuntimeError):
         self.report = report
 
 
-def probe(function: Callable[..., object]) -> Probe:
+def probe(function: Function) -> Function:
     """Declare a plugin's own probe. A check of the same file asks for its result by naming it as a parameter."""
-    return Probe(function)
+    return probes.probe(function.__name__, probes.MACHINE)(function)
 
 
 def check_node(launch: Sequence[str] = (), **options: object) -> dict[str, Any]:

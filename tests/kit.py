@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from preflight.engine.catalog import all_checks
 from preflight.engine.judge import judge
+from preflight.engine.snapshots import snapshot_of
 from preflight.facts import Absent
 from preflight.facts.gpu import (
     Cuda,
@@ -28,7 +30,6 @@ from preflight.facts.network import Path as NetworkPath
 from preflight.facts.node import Cgroup, Environment, HugePages, Limit, Limits, Machine, Process, Runtime, Shm
 from preflight.facts.rdma import Gid, Rdma, RdmaDevice, RdmaPort, Verbs, VerbsDevice
 from preflight.facts.site import Clock, Folder, HardwareLog, Services
-from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import (
     EntryScript,
     Jit,
@@ -41,6 +42,7 @@ from preflight.facts.software import (
     UcxFiles,
     Wheels,
 )
+from preflight.health.draining import rules_for
 from preflight.text import GIB, MIB
 
 REPOSITORY = Path(__file__).parent.parent
@@ -48,6 +50,8 @@ SHARED = REPOSITORY.parent / "shared"
 PREFLIGHT = str(Path(sys.executable).with_name("preflight"))
 NONE = Absent("there is none")
 MASTER = "n0:29500"
+FAMILIES = {check.family for check in all_checks().values()}
+RULES = rules_for(all_checks())
 
 
 def shared(path):
@@ -118,7 +122,7 @@ def path(outcome, *ips, **lookup):
 
 
 ETH0 = Address("eth0", "10.0.0.2", 24, mtu=9000)
-HEALTHY = Snapshot(
+HEALTHY = snapshot_of(
     1_700_001_000.0,
     Job("torchrun", 2, "2", 1, (), "static", "n0", 29500),
     machine=Machine("n1", "6.8.0", "boot-1", 1_700_000_000.0, 512 * GIB, 64),

@@ -1,38 +1,21 @@
 """Imports run one way, and the pure layers do no I/O."""
 
 import ast
+import re
 
 import pytest
 
+from preflight.engine.catalog import all_checks
 from tests.kit import REPOSITORY
 
-# A layer may import only those of a lower number.
-LAYERS = {
-    "redaction": -1,
-    **dict.fromkeys(("__init__", "errors", "text", "launch", "fixes", "spelling"), 0),
-    "facts": 1,
-    "finding": 1,
-    "stock_advice": 1,
-    "job": 2,
-    "storage": 2,
-    "predict": 3,
-    "api": 2,
-    "config": 4,
-    "probes": 4,
-    "checks": 4,
-    "runner": 5,
-    "report": 6,
-    "cluster": 7,
-    "containers": 7,
-    "explain": 7,
-    "health": 7,
-    "cli": 8,
-    "__main__": 9,
-}
+# The table of docs/architecture.md, from the bottom up. A package may import only those of a lower row.
+TABLE = (REPOSITORY / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")[0]
+ROWS = [re.findall(r"`(\w+)", row) for row in re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE)]
+LAYERS = {"__init__": -1} | {name: level for level, names in enumerate(reversed(ROWS)) for name in names}
 PURE_IMPORTS = {"__future__", "collections", "itertools", "math", "os.path", "re", "shlex", "socket", "typing", "zlib"}
 # parsers, for the text of a launcher's files
 PURE_IMPORTS |= {"json", "yaml"}
-SOURCES = [*REPOSITORY.glob("preflight/**/*.py"), *REPOSITORY.glob("checks/*.py")]
+SOURCES = [*REPOSITORY.glob("preflight/**/*.py"), *REPOSITORY.glob("checks/**/*.py")]
 
 
 def layer_of(path):
@@ -41,7 +24,11 @@ def layer_of(path):
 
 
 def imports(path):
-    for statement in ast.walk(ast.parse(path.read_text())):
+    """A check may name the type of a fact that stands beside its probe."""
+    tree = ast.parse(path.read_text())
+    if layer_of(path) == "checks":
+        tree.body = [each for each in tree.body if not ast.unparse(each).startswith("if TYPE_CHECKING")]
+    for statement in ast.walk(tree):
         if isinstance(statement, ast.Import):
             yield from (alias.name for alias in statement.names)
         elif isinstance(statement, ast.ImportFrom) and not statement.level:
@@ -77,3 +64,11 @@ def test_pure_layers_have_nothing_to_do_io_with(layer):
         "socket.inet_ntop",
         "socket.inet_pton",
     }
+
+
+def test_every_folder_is_a_package_and_so_is_searched():
+    assert [path.parent for path in SOURCES if not (path.parent / "__init__.py").exists()] == []
+
+
+def test_a_check_stands_in_its_familys_folder():
+    assert [id for id, check in all_checks().items() if check.function.__module__.split(".")[2] != check.family] == []

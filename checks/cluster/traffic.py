@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from preflight.facts.cluster import Cluster, Trial
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
 from preflight.text import listed

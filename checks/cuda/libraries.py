@@ -10,7 +10,8 @@ from preflight.facts.gpu import Cuda, GpuKernel, Nvml
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.software import Torch, Wheels
-from preflight.findings import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, PassGpus, SetVariable, UnsetVariable
 from preflight.predict.cuda_versions import DRIVER_FLOORS, numbers
 from preflight.predict.gpus import CUDA_MPS_ERRORS, CUDA_NO_DEVICE, read_visible
@@ -92,6 +93,7 @@ def library(cuda: Fact[Cuda], shape: Shape, environment: Environment, runtime: R
     blame="node",
     after=["cuda.library", "gpu.visible", "gpu.lost", "gpu.mig", "gpu.compute_mode"],
     assumes=[GPUS],
+    drains=True,
 )
 def start(
     cuda: Fact[Cuda],

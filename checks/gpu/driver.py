@@ -6,7 +6,8 @@ from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.gpu import Cuda, GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice
 from preflight.predict.gpus import (
     HIDES_GPUS,
@@ -28,7 +29,7 @@ _NVML_LIBRARY_NOT_FOUND, _NVML_MISMATCH, _NVML_UNKNOWN = 12, 18, 999
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
 
-@check("gpu.driver", blame="node")
+@check("gpu.driver", blame="node", drains=True)
 def driver(
     nvml: Fact[Nvml],
     cuda: Fact[Cuda],

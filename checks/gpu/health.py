@@ -6,7 +6,8 @@ from preflight.facts import Fact
 from preflight.facts.gpu import Cuda, Gpu, Nvml
 from preflight.facts.job import Job
 from preflight.facts.site import History
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix
 from preflight.predict.gpus import NVML_CANNOT_TELL, JobGpus, is_lost
 from preflight.predict.premises import GPUS, NCCL
@@ -36,7 +37,7 @@ _WARM = 60
 _MOST_RETIRED_PAGES = 63
 
 
-@check("gpu.lost", blame="node", after=["gpu.driver"], assumes=[GPUS])
+@check("gpu.lost", blame="node", after=["gpu.driver"], assumes=[GPUS], drains=True)
 def lost(
     nvml: Nvml, job_gpus: Fact[JobGpus], cuda: Fact[Cuda], job: Job, shape: Shape, doubts: dict[str, str]
 ) -> Finding:
@@ -66,7 +67,7 @@ def lost(
     ).aside(bool(spares_the_rest) and not set(gone) & set(taken) and UNUSED)
 
 
-@check("gpu.recovery", blame="node", after=_AFTER_LOST, assumes=[GPUS])
+@check("gpu.recovery", blame="node", after=_AFTER_LOST, assumes=[GPUS], drains=True)
 def recovery(job_gpus: JobGpus) -> Finding:
     """The driver asks for no recovery action.
 
@@ -98,7 +99,7 @@ def _recovery_fix(faults: dict[Gpu, str]) -> Fix:
     return REBOOT if actions & _NEED_REBOOT else reset(faults)
 
 
-@check("gpu.ecc", blame="node", after=["gpu.recovery"], assumes=[GPUS])
+@check("gpu.ecc", blame="node", after=["gpu.recovery"], assumes=[GPUS], drains=True)
 def ecc(job_gpus: JobGpus, history: Fact[History]) -> Finding:
     """No GPU has had an uncorrected memory error since its last reset.
 
@@ -125,7 +126,7 @@ def ecc(job_gpus: JobGpus, history: Fact[History]) -> Finding:
     ).aside(is_contained and "the driver has set the bad memory aside")
 
 
-@check("gpu.memory_repair", blame="node", after=_AFTER_LOST, assumes=[GPUS])
+@check("gpu.memory_repair", blame="node", after=_AFTER_LOST, assumes=[GPUS], drains=True)
 def memory_repair(job_gpus: JobGpus) -> Finding:
     """The GPUs' bad memory has been taken out of use.
 
@@ -154,7 +155,7 @@ def memory_repair(job_gpus: JobGpus) -> Finding:
     )
 
 
-@check("gpu.slowdown", blame="node", after=_AFTER_LOST, assumes=[GPUS])
+@check("gpu.slowdown", blame="node", after=_AFTER_LOST, assumes=[GPUS], drains=True)
 def slowdown(job_gpus: JobGpus) -> Finding:
     """No GPU is held back by its hardware.
 

@@ -8,7 +8,8 @@ from preflight.facts import Fact, known
 from preflight.facts.gpu import Cuda, Gpu, GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.site import History
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.predict.gpus import JobGpus
 from preflight.predict.nccl_settings import Settings
@@ -53,7 +54,7 @@ def pcie(job_gpus: JobGpus, nvml: Nvml) -> Finding:
     )
 
 
-@check("gpu.nvlink", blame="node", after=["gpu.lost", "gpu.recovery", "cuda.start"])
+@check("gpu.nvlink", blame="node", after=["gpu.lost", "gpu.recovery", "cuda.start"], drains=True)
 def nvlink(job_gpus: JobGpus, nvml: Nvml, pci: Fact[Pci], shape: Shape, history: Fact[History]) -> Finding:
     """The GPUs' NVLinks are up.
 
@@ -98,7 +99,7 @@ def _missing_links(gpu: Gpu, siblings: Sequence[Gpu], sees_all: bool) -> str | N
     return f"has {gpu.nvlinks} active, its siblings {best}" if gpu.nvlinks and gpu.nvlinks < best else None
 
 
-@check("gpu.fabric", blame="node", after=["gpu.lost", "cuda.start"], assumes=[GPUS])
+@check("gpu.fabric", blame="node", after=["gpu.lost", "cuda.start"], assumes=[GPUS], drains=True)
 def fabric(job_gpus: JobGpus, cuda: Fact[Cuda], shape: Shape, doubts: dict[str, str]) -> Finding:
     """The GPUs have joined their NVLink fabric.
 

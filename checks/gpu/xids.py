@@ -5,7 +5,8 @@ from __future__ import annotations
 from preflight.facts import Fact, known
 from preflight.facts.gpu import Gpu, KernelLog, Nvml, Xid
 from preflight.facts.site import History
-from preflight.findings import Finding, check, fail, ok
+from preflight.findings import Finding, fail, ok
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import GPUS
@@ -37,7 +38,7 @@ def _is_over(xid: Xid, gpu: Gpu) -> bool:
     return xid.code == _OFF_THE_BUS or (xid.code in _MEMORY_XIDS and gpu.uncorrected_ecc == 0)
 
 
-@check("gpu.xid", blame="node", after=["gpu.recovery", "gpu.ecc"])
+@check("gpu.xid", blame="node", after=["gpu.recovery", "gpu.ecc"], drains=True, is_event=True)
 def xid(
     kernel_log: KernelLog, job_gpus: Fact[JobGpus], nvml: Fact[Nvml], history: Fact[History], doubts: dict[str, str]
 ) -> Finding:

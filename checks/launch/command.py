@@ -8,7 +8,8 @@ from preflight.facts.job import Job
 from preflight.facts.network import Network, OwnName, Path, Port
 from preflight.facts.node import Environment, Process
 from preflight.facts.software import EntryScript, Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, SetVariable
 from preflight.predict import rendezvous
 from preflight.predict.premises import GPUS, MASTER, NCCL, NODES, RANKS, SETTINGS, TORCH, UNCHANGED

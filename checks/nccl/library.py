@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.facts import Fact, known
 from preflight.facts.software import NcclLibrary, NetPlugin, Python, Torch, Wheels
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
 from preflight.predict.cuda_versions import numbers
 from preflight.predict.fabric import Transport

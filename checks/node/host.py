@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.facts.node import Machine
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Finding, check, ok, unknown, warn
+from preflight.findings import Finding, ok, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.node import Runtime
 from preflight.facts.site import Clock, CommandOutcome, Folder, Policy, Services
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.text import listed, quote, size
 
@@ -75,7 +76,7 @@ def space(policy: Policy, folders: dict[str, Fact[Folder]]) -> Finding:
     return ok(f"room in {listed(seen)}") if seen else skip("there is no folder to write to")
 
 
-@check("node.processes", blame="node")
+@check("node.processes", blame="node", asks_the_host=True)
 def processes(policy: Policy, services: Services, runtime: Runtime) -> Finding:
     """The required processes are running.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from preflight.facts.node import Cgroup, Shm
-from preflight.findings import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, RaiseQuota, RaiseShm
 from preflight.predict.nccl_shm import ShmNeed
 from preflight.predict.premises import NCCL, RANKS

@@ -6,7 +6,8 @@ from preflight.facts import Fact, Failed
 from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.software import Jit, Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
 from preflight.predict.cuda_versions import TEGRAS, code_for, numbers
 from preflight.predict.gpus import JobGpus, devices_taken

@@ -15,14 +15,16 @@ from preflight.cli.options import job_flags
 from preflight.cli.output import render, wants_colour, write
 from preflight.engine import plugins
 from preflight.engine.catalog import all_checks, matching
-from preflight.engine.gather import Probing, gather
-from preflight.engine.plugins import Declared
+from preflight.engine.gather import gather
+from preflight.engine.plugins import Plugins
 from preflight.facts.job import Job
 from preflight.facts.site import SiteConfig
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.check import Check
 from preflight.findings.results import Report
 from preflight.job import apply_flags, read_job
 from preflight.predict.same_host import is_on_the_host
+from preflight.probes import Probing
 from preflight.probes.program.launcher_files import read_launcher_file
 from preflight.report.terminal import Style
 from preflight.system.children import in_time
@@ -74,9 +76,8 @@ class Session:
         return apply_flags(job, job_flags(self.options)), variables
 
     def gather(self, job: Job, variables: Mapping[str, str], **settings: Any) -> Snapshot:
-        probing = Probing(self.options["timeout"], self.options["deep"], **settings)
-        probing = probing._replace(policy=self.config.policy, commands=self.config.commands)
-        return gather(job, variables, probing, meanwhile=_load_judge)
+        probing = Probing(self.options["timeout"], self.options["deep"], commands=self.config.commands, **settings)
+        return gather(job, variables, probing, self.config.policy, meanwhile=_load_judge)
 
     def take_snapshot(self, launch: Sequence[str], thorough: bool = False) -> Snapshot:
         return self.gather(*self.read_job(launch), thorough=thorough)
@@ -84,7 +85,7 @@ class Session:
     def host(self, default: bool = True) -> Snapshot | None:
         named = self.options.get("host")
         if named or (default and os.path.lexists(DEFAULT_HOST)):
-            from preflight.system.files import load_snapshot
+            from preflight.engine.snapshots import load_snapshot
 
             with self.tolerating(always=not named):
                 return self._using(load_snapshot, named or DEFAULT_HOST)
@@ -112,19 +113,23 @@ class Session:
         return SiteConfig()
 
     @cached_property
-    def plugins(self) -> list[Declared]:
+    def plugins(self) -> Plugins:
         sources = []
         with self.tolerating():
             folder = self.options.get("checks_dir") or self.config.checks_dir
-            sources = self._using(plugins.find_sources, folder) if folder else plugins.find_sources(None)
-        declared = plugins.declare(sources, self.options.get("timeout"))
-        self.notes += [each.problem for each in declared if each.problem]
-        return declared
+            sources = self._using(plugins.sources_in, folder) if folder else []
+        loaded = plugins.load([*sources, *plugins.installed_sources()], self.options.get("timeout"))
+        self.notes += loaded.problems
+        return loaded
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        return all_checks() | self.plugins.checks
 
     @cached_property
     def _baseline(self) -> Snapshot | None:
         if self.options.get("baseline"):
-            from preflight.system.files import load_snapshot
+            from preflight.engine.snapshots import load_snapshot
 
             with self.tolerating():
                 return self._using(load_snapshot, self.options["baseline"])
@@ -134,7 +139,7 @@ class Session:
         found: set[str] = set()
         for name in names:
             with self.tolerating():
-                found |= matching([name], (each.id for each in self.plugins))
+                found |= matching([name], self.checks)
         return found
 
     def selection(self) -> set[str] | None:
@@ -143,7 +148,7 @@ class Session:
         only, skip = self.options["only"], self.options["skip"]
         if not (only or skip):
             return None
-        return (self.ids(only) if only else {*all_checks(), *(each.id for each in self.plugins)}) - self.ids(skip)
+        return (self.ids(only) if only else set(self.checks)) - self.ids(skip)
 
     def judge(self, snapshot: Snapshot, host: Snapshot | None, selection: set[str] | None) -> Report:
         from preflight.engine.judge import judge
@@ -151,9 +156,8 @@ class Session:
         if host and not self.options.get("host") and is_on_the_host(snapshot, host):
             # The prolog leaves it for containers, and every job on the node finds it.
             host = None
-        chosen = (each for each in self.plugins if selection is None or each.id in selection)
-        outside = plugins.run(chosen, snapshot, not self.options.get("snapshot"), self.options.get("timeout"))
-        report = judge(snapshot, host, selection, baseline=self._baseline, plugins=outside)
+        added = self.plugins._replace(timeout=self.options.get("timeout"), is_live=not self.options.get("snapshot"))
+        report = judge(snapshot, host, selection, added, baseline=self._baseline)
         return report._replace(notes=tuple(dict.fromkeys((*self.notes, *report.notes))))
 
     def render(self, report: Report, format: str, stream: TextIO | None, brief: bool = False) -> str:

@@ -9,7 +9,7 @@ from preflight.cluster import pairing
 from preflight.cluster.grouping import combined, shut_door
 from preflight.cluster.messages import Hello, SharedResult, Verdict
 from preflight.cluster.sharing import as_result, share
-from preflight.engine.catalog import matching
+from preflight.engine.catalog import all_checks, matching
 from preflight.engine.judge import judge
 from preflight.facts.cluster import Attempt, Cluster, Gap, Picture
 from preflight.facts.snapshot import Snapshot
@@ -79,7 +79,8 @@ class Arbiter(NamedTuple):
         return verdicts
 
     def _judge(self, cluster: Cluster) -> tuple[Result, ...]:
-        shown = matching(["cluster"]) if self.selection is None else matching(["cluster"]) & self.selection
+        shown = matching(["cluster"], all_checks())
+        shown &= shown if self.selection is None else self.selection
         return judge(self.snapshot, shown=shown, cluster=cluster).results
 
     def _by_the_host_alone(self, whole: Verdict, cluster: Cluster, host: Hello) -> Verdict:

@@ -10,12 +10,14 @@ from preflight.containers.doubts import is_assumed, unless_unread, weighed
 from preflight.containers.outside import remarks, restated
 from preflight.containers.projection import Projection, project, scopes, settled, shares_hosts_shm
 from preflight.containers.readers.engine_defaults import EngineDefaults
+from preflight.engine.catalog import all_checks
 from preflight.engine.judge import judge
 from preflight.facts.node import Limits
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.fixes import Advice, HostNetwork, SetVariable
 from preflight.findings.results import Report, Result, worst_first
 from preflight.job import JobFlags
+from preflight.probes import IMAGE
 
 # The check that speaks of a difference, where it has not the fact's own name.
 _CHECK_OF = {
@@ -55,7 +57,7 @@ class Reviewer(NamedTuple):
             defaults=self.defaults._replace(
                 limits=inside.limits._asdict() if isinstance(inside.limits, Limits) else {}
             ),
-            seen={name: getattr(inside, name) for name in (*scopes.IMAGE, "nccl_files", "ucx_files")},
+            seen=scopes.facts_of(inside, IMAGE) | {"nccl_files": inside.nccl_files, "ucx_files": inside.ucx_files},
             image_variables={name: value for name, value in variables.items() if name not in config.variables},
         )
 
@@ -78,7 +80,8 @@ class Reviewer(NamedTuple):
         return report._replace(notes=(*remarks(config, snapshot.job, report), *report.notes))
 
     def _with_the_machines(self, report: Report) -> list[Result]:
-        ids = {each.id for each in report.results if each.status != "skip"} & scopes.CHECKS_OF_THE_MACHINE
+        ids = {each.id for each in report.results if each.status != "skip"}
+        ids &= {id for id, check in all_checks().items() if check.asks_the_host}
         own = {result.id: result for result in self.judging(self.host, None, set(ids)).results} if ids else {}
         return [own.get(result.id, result) for result in report.results]
 

@@ -1,37 +1,61 @@
-"""Finds the checks, and picks among them by id or family."""
+"""Finds the probes and the checks, and picks among the checks by id or family."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
+from types import ModuleType
 
-from preflight.findings import Check
+from preflight.engine.validation import accept_probes, problems_among, problems_of
+from preflight.findings.check import Check
+from preflight.probes import Probe
 from preflight.text.errors import InputError
 from preflight.text.spelling import nearest
 
-FAMILIES = (
-    *("shm", "hugepages", "limits", "net", "rdma", "nccl", "ucx"),
-    *("gpu", "cuda", "torch", "launch", "node", "cluster"),
-)
+# The order of a report. Any other family comes after these.
+_FAMILIES = "shm hugepages limits net rdma nccl ucx gpu cuda torch launch node cluster".split()
+
+
+def checks_in(module: ModuleType) -> list[Check]:
+    return list({id(each): each for each in vars(module).values() if isinstance(each, Check)}.values())
+
+
+def probes_in(module: ModuleType) -> dict[str, Probe]:
+    marks = {name: getattr(member, "probe", None) for name, member in vars(module).items() if callable(member)}
+    return {name: mark for name, mark in marks.items() if isinstance(mark, Probe)}
+
+
+def _modules(name: str) -> Iterator[ModuleType]:
+    module = importlib.import_module(name)
+    yield module
+    for inner in pkgutil.iter_modules(module.__path__) if hasattr(module, "__path__") else ():
+        yield from _modules(f"{name}.{inner.name}")
+
+
+@cache
+def all_probes() -> dict[str, Probe]:
+    return accept_probes(probe for module in _modules("preflight.probes") for probe in probes_in(module).values())
 
 
 @cache
 def all_checks() -> dict[str, Check]:
-    package = importlib.import_module("preflight.checks")
-    modules = (
-        importlib.import_module(f"{package.__name__}.{each.name}") for each in pkgutil.iter_modules(package.__path__)
-    )
-    checks = [value for module in modules for value in vars(module).values() if isinstance(value, Check)]
-    if not checks:
+    def place(check: Check) -> int:
+        return _FAMILIES.index(check.family) if check.family in _FAMILIES else len(_FAMILIES)
+
+    found = sorted((check for module in _modules("preflight.checks") for check in checks_in(module)), key=place)
+    alone = ((at, problem) for at, check in enumerate(found) for problem in problems_of(check, all_probes()))
+    for at, problem in (*alone, *problems_among(found, {}).items()):
+        raise RuntimeError(f"the check {found[at].id} is refused: {problem}")
+    if not found:
         raise RuntimeError("this installation has no checks; install preflight again")
-    return {check.id: check for check in sorted(checks, key=lambda check: FAMILIES.index(check.family))}
+    return {check.id: check for check in found}
 
 
-def matching(names: Iterable[str], more_ids: Iterable[str] = ()) -> set[str]:
-    """The ids that these ids and families stand for. `more_ids` are the plugins'."""
-    families = {id: id.partition(".")[0] for id in (*all_checks(), *more_ids)}
+def matching(names: Iterable[str], among: Iterable[str]) -> set[str]:
+    """The ids that these ids and families stand for."""
+    families = {id: id.partition(".")[0] for id in among}
     valid, ids = {*families, *families.values()}, set()
     for name in names:
         if name not in valid:

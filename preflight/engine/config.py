@@ -57,7 +57,7 @@ class _Reader:
         policy = Policy(expect, require, self._record(Thresholds, top, "thresholds"), severity)
         commands = decode(dict[str, str], _table(top, "commands"), "commands")
         folder = decode(str, top.get("checks_dir", ""), "checks_dir")
-        paths = (*policy.require.mounts, *policy.require.writable, *policy.require.folders, *filter(None, [folder]))
+        paths = (*require.paths, *filter(None, [folder]))
         if relative := next((path for path in paths if not path.startswith("/")), None):
             raise InputError(f"{relative!r} should be an absolute path")
         return SiteConfig(policy, commands, self._record(SlurmSettings, top, "slurm"), folder)

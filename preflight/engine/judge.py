@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
 
 from preflight.engine.catalog import all_checks
 from preflight.engine.plan import heading, plan
-from preflight.engine.resolver import Resolver
+from preflight.engine.plugins import Plugins
+from preflight.engine.resolver import Resolver, parameters
 from preflight.facts import Absent, Failed, known
-from preflight.facts.cluster import Cluster
 from preflight.facts.job import Job
 from preflight.facts.node import Runtime
 from preflight.facts.site import Policy
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Check, Finding, skip, unknown
+from preflight.findings import Finding, skip, unknown
+from preflight.findings.check import Check
 from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, UnsetVariable, revised
 from preflight.findings.results import Report, Result, worst_first
 from preflight.predict.premises import RUNS_HERE
@@ -24,19 +27,21 @@ def judge(
     snapshot: Snapshot,
     host: Snapshot | None = None,
     shown: Collection[str] | None = None,
-    cluster: Cluster | None = None,
-    baseline: Snapshot | None = None,
-    plugins: Iterable[Check] = (),
+    plugins: Plugins = Plugins(),
+    **beside: Any,
 ) -> Report:
-    """A check left out of `shown` is still run, so that leaving out a cause does not bring up its effects."""
-    resolver = Resolver(snapshot, host, cluster, baseline)
-    checks = {**all_checks(), **{check.id: check for check in plugins}}
+    """`beside` is what else a check may ask for, such as `cluster`.
+
+    A check left out of `shown` is still run, so that leaving out a cause does not bring up its effects.
+    """
+    resolver_with = partial(Resolver, snapshot, host=host, **beside)
+    resolver, checks = resolver_with(), all_checks() | plugins.checks
     runtime = known(snapshot.runtime) or Runtime()
     if not runtime.contained and isinstance(resolver.get("same_host"), Snapshot):
         # Whoever brings the host's snapshot is inside something, even if that left no marker.
         runtime = runtime._replace(name="container")
     machine = known(snapshot.machine)
-    findings = _Findings(checks, resolver)
+    findings = _Findings(checks, resolver, plugins.run(checks if shown is None else shown, resolver_with))
     results = []
     for check in checks.values():
         if shown is None or check.id in shown:
@@ -78,15 +83,15 @@ def _for_the_command(fix: Fix, job: Job) -> Fix:
 
 
 def _lost_probes(snapshot: Snapshot) -> list[str]:
-    facts = (*snapshot, *snapshot.paths.values(), *snapshot.ports.values(), *snapshot.folders.values())
+    facts = (each for fact in vars(snapshot).values() for each in (fact.values() if type(fact) is dict else [fact]))
     return list(
         dict.fromkeys(fact.failed for fact in facts if isinstance(fact, Failed) and (fact.hung or fact.crashed))
     )
 
 
 class _Findings:
-    def __init__(self, checks: Mapping[str, Check], resolver: Resolver) -> None:
-        self._checks, self._resolver = checks, resolver
+    def __init__(self, checks: Mapping[str, Check], resolver: Resolver, from_children: Mapping[str, Any]) -> None:
+        self._checks, self._resolver, self._from_children = checks, resolver, from_children
         self._found: dict[str, Finding] = {}
         # for a check that failed, itself; for one that was skipped on that account, the one that failed
         self._causes: dict[str, str] = {}
@@ -100,7 +105,7 @@ class _Findings:
         return self._causes.get(id) if self.of(id).status == "skip" else None
 
     def _run(self, check: Check) -> Finding:
-        earlier = {id: self.of(id) for id in check.after if id in self._checks}
+        earlier = {id: self.of(id) for id in check.after}
         causes = sorted((self._causes[id] for id in earlier if id in self._causes), key=lambda id: self.of(id).is_aside)
         finding = None if causes and not self.of(causes[0]).is_aside else self._own(check)
         if finding is None or (causes and finding.softened):
@@ -111,7 +116,7 @@ class _Findings:
         return finding
 
     def _own(self, check: Check) -> Finding:
-        outcome = self._resolver.call(check.function, f"the check {check.id}")
+        outcome = self._from_children.get(check.id) or self._resolver.call(check.function, f"the check {check.id}")
         if isinstance(outcome, Absent):
             return skip(outcome.absent)
         if isinstance(outcome, Failed):
@@ -120,7 +125,7 @@ class _Findings:
         return finding
 
     def _doubt(self, check: Check) -> str | None:
-        if check.family == "cluster":
+        if "cluster" in parameters(check.function):
             # These judge every node, so this node's doubts are not theirs.
             return None
         doubts = self._resolver.get("doubts")

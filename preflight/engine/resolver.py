@@ -1,14 +1,28 @@
-"""Hands a check or a prediction what its parameters name."""
+"""Hands a probe, a prediction or a check what its parameters name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from preflight.facts import Absent, Failed
-from preflight.facts.cluster import Cluster
 from preflight.facts.snapshot import Snapshot
 from preflight.predict.registry import PREDICTIONS
+
+# What a check may ask for beside the snapshot, and why it may not be there.
+BESIDE = {
+    "host": Absent("no host's snapshot was given"),
+    "baseline": Absent("no --baseline was given"),
+    "cluster": Absent("no other node was met"),
+}
+# Annotations are read as text, since evaluating them would slow every run.
+_TAKES_ANYTHING = re.compile(r"\bFact\[|\bFailed\b")
+_TAKES_NONE = re.compile(r"^(\w+\.)?Optional\[|^None \||\| None$|^(\w+\.)?Union\[.*\bNone(Type)?\]$")
+
+
+def parameters(function: Callable[..., object]) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
 
 
 class Resolver:
@@ -17,46 +31,35 @@ class Resolver:
     """
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        host: Snapshot | None = None,
-        cluster: Cluster | None = None,
-        baseline: Snapshot | None = None,
+        self, snapshot: Snapshot, probes: Mapping[str, Callable[[Resolver], object]] | None = None, **beside: object
     ) -> None:
-        self._values: dict[str, Any] = {
-            **snapshot._asdict(),
-            "host": host or Absent("no host's snapshot was given"),
-            "baseline": baseline or Absent("no --baseline was given"),
-            "cluster": cluster or Absent("no other node was met"),
-        }
+        """`probes` find their facts when they are first asked for."""
+        values = {**snapshot._asdict(), **BESIDE, **{name: each for name, each in beside.items() if each is not None}}
+        self._probes = probes or {}
+        self.values = {name: value for name, value in values.items() if name not in self._probes}
         self.crashes: list[str] = []
 
-    def provide(self, name: str, value: object) -> None:
-        self._values[name] = value
-
     def get(self, name: str) -> Any:
-        if name not in self._values:
-            if name not in PREDICTIONS:
-                raise LookupError(f"no fact, prediction or probe is called {name}")
-            self._values[name] = self.call(PREDICTIONS[name], f"the prediction {name}")
-        return self._values[name]
+        if name not in self.values:
+            find = self._probes.get(name)
+            self.values[name] = find(self) if find else self.call(PREDICTIONS[name], f"the prediction {name}")
+        return self.values[name]
 
     def call(self, function: Callable[..., object], label: str) -> Any:
         try:
-            return self._call(function)
+            return self.apply(function)
         except Exception as error:
             self.crashes.append(f"{label} crashed: {type(error).__name__}: {error}")
             return Failed(self.crashes[-1], crashed=True)
 
-    def _call(self, function: Callable[..., object]) -> object:
-        arguments, failure = [], None
-        for name in function.__code__.co_varnames[: function.__code__.co_argcount]:
-            # Annotations are read as text: evaluating them would slow every run.
-            value, annotation = self.get(name), str(function.__annotations__.get(name))
-            if isinstance(value, (Absent, Failed)) and not annotation.startswith("Fact["):
+    def apply(self, function: Callable[..., object], *first: object) -> Any:
+        arguments, failure = list(first), None
+        for name in parameters(function)[len(first) :]:
+            value, annotation = self.get(name), str(function.__annotations__.get(name, "")).strip("'\"")
+            if isinstance(value, (Absent, Failed)) and not _TAKES_ANYTHING.search(annotation):
                 if isinstance(value, Failed):
                     failure = failure or value
-                elif annotation.endswith("| None"):
+                elif _TAKES_NONE.search(annotation):
                     value = None
                 else:
                     return value

@@ -1,4 +1,4 @@
-"""Snapshots to and from JSON values. Decoding is strict: "false" is no boolean and 1.5 no count."""
+"""Records to and from JSON values. Decoding is strict: "false" is no boolean and 1.5 no count."""
 
 from __future__ import annotations
 
@@ -7,31 +7,10 @@ import typing
 from functools import cache
 from typing import Any, Union
 
-from preflight import __version__
 from preflight.facts import Absent, Failed
-from preflight.facts.snapshot import Snapshot
 from preflight.text.errors import InputError
-from preflight.text.redaction import redact_document
 
-FORMAT = 1
 _JSON_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-
-
-def encode_snapshot(snapshot: Snapshot) -> dict[str, Any]:
-    return {"format": FORMAT, "kind": "snapshot", "version": __version__, **redact_document(encode(snapshot))}
-
-
-def decode_snapshot(document: object) -> Snapshot:
-    kind = document.get("kind") if isinstance(document, dict) else None
-    if not isinstance(document, dict) or kind != "snapshot":
-        raise InputError("it is a report, not a snapshot" if kind == "report" else "not a preflight snapshot")
-    number = decode(int, document.get("format"), "format")
-    if number > FORMAT:
-        raise InputError(f"snapshot format {number} is newer than this preflight reads ({FORMAT}); upgrade it")
-    if number < 1:
-        raise InputError(f"there is no snapshot format {number}")
-    snapshot: Snapshot = decode(Snapshot, redact_document(document), "snapshot")
-    return snapshot
 
 
 def encode(value: Any) -> Any:

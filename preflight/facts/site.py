@@ -24,6 +24,10 @@ class Require(NamedTuple):
     modules: tuple[str, ...] = ()
     clock_sync: bool = False
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (*self.mounts, *self.writable, *self.folders)
+
 
 class Thresholds(NamedTuple):
     shm: int = _GIB

@@ -1,15 +1,11 @@
-"""What a check is, and what it returns."""
+"""What a check returns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from preflight.findings.fixes import Fix
-
-# Blames that depend on where preflight runs: the container if there is one, else the second.
-CONTAINER_OR_NODE = "container|node"
-CONTAINER_OR_JOB = "container|job"
 
 
 class Finding(NamedTuple):
@@ -65,37 +61,3 @@ def skip(reason: str) -> Finding:
 
 def unknown(reason: str) -> Finding:
     return Finding("unknown", reason)
-
-
-class Check(NamedTuple):
-    id: str
-    function: Callable[..., Finding]
-    blame: str
-    after: tuple[str, ...]
-    assumes: tuple[str, ...]
-
-    @property
-    def family(self) -> str:
-        return self.id.partition(".")[0]
-
-    @property
-    def page(self) -> str:
-        """The docstring, unindented. Its first line is the check's title."""
-        return "\n".join(line.removeprefix("    ") for line in (self.function.__doc__ or "").strip().split("\n"))
-
-
-class Probe(NamedTuple):
-    """A plugin's own probe. Its checks ask for the result by the function's name."""
-
-    function: Callable[..., object]
-
-
-def check(
-    id: str, *, blame: str, after: Iterable[str] = (), assumes: Iterable[str] = ()
-) -> Callable[[Callable[..., Finding]], Check]:
-    """Declare a check.
-
-    `after` names the checks whose failure would explain this one's, so that it is skipped.
-    `assumes` names premises (see `predict.premises`); where one is in doubt, a `fail` becomes a `warn`.
-    """
-    return lambda function: Check(id, function, blame, tuple(after), tuple(assumes))

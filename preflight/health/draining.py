@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from preflight.findings.check import Check
 from preflight.findings.results import Report, Result
 
-# Hardware alone: nothing that a user or one file server could cause on every node at once.
-DRAINING = frozenset(
-    """
-    gpu.driver gpu.lost gpu.recovery gpu.ecc gpu.memory_repair gpu.slowdown gpu.fabric gpu.nvlink gpu.xid cuda.start
-    gpu.expected rdma.expected node.expected node.baseline node.lost rdma.flaps rdma.errors node.kernel_log
-    """.split()
-)
 PASSES_TO_RESUME = 3
 
 
 class Rules(NamedTuple):
-    draining: frozenset[str] = DRAINING
+    draining: frozenset[str]
     # These drain on a warning too, since several checks never do more than warn.
     opted_in: frozenset[str] = frozenset()
     # False in the shadow mode, and where the config cannot be read
     acts: bool = True
     # False where a setting or a plugin had to be left out
     is_whole: bool = True
+    # These tell of something that happened, and would pass again by themselves once it is old.
+    events: frozenset[str] = frozenset()
 
     def faults(self, report: Report) -> list[Result]:
         return [
@@ -45,3 +41,8 @@ class Rules(NamedTuple):
             in_order |= {each.id for each in report.results if each.status == "skip" and not each.caused_by}
             in_order |= set(checks) - self.draining
         return in_order >= set(checks)
+
+
+def rules_for(checks: Mapping[str, Check], opted_in: Collection[str] = (), opted_out: Collection[str] = ()) -> Rules:
+    draining = frozenset(id for id, check in checks.items() if (check.drains or id in opted_in) and id not in opted_out)
+    return Rules(draining, frozenset(opted_in), events=frozenset(id for id, check in checks.items() if check.is_event))

@@ -25,7 +25,7 @@ class Keeper:
         if acts and (state.drain or may_resume):
             state = self._reconciled(state, snapshot)
 
-        report, held = memory.with_events_held(judge(memory.recalled(snapshot, state)), state, self._rules.draining)
+        report, held = memory.with_events_held(judge(memory.recalled(snapshot, state)), state, self._rules)
         # An event seen in the shadow mode must not drain the node weeks later.
         state = held if acts else state
         found = self._rules.faults(report)
@@ -46,7 +46,7 @@ class Keeper:
         """With what has been done to the node since the last run."""
         node = self._scheduler.standing(state.drain)
         if node and node.ours:
-            state = memory.restored(state, node.ours, node.has_rebooted)
+            state = memory.restored(state, node.ours, node.has_rebooted, self._rules)
         drain = state.drain
         if not (node and drain):
             return state

@@ -26,7 +26,7 @@ class Log:
         self(f"{command}: {report.verdict}", syslog.LOG_INFO)
 
     def flush(self, seconds: float) -> None:
-        def send(_: object) -> None:
+        def send() -> None:
             syslog.openlog("preflight", syslog.LOG_PID, syslog.LOG_DAEMON)
             for priority, message in self._lines:
                 syslog.syslog(priority, message)

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from preflight.facts import Failed, known
 from preflight.facts.gpu import KernelLog
 from preflight.facts.site import Counters, HardwareLog, History, Sample
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.fixes import Advice
 from preflight.findings.results import Report, worst_first
+from preflight.health.draining import Rules
 from preflight.health.reason import Reason
 from preflight.health.state import Drain, State
 from preflight.predict import inventory
 
-# These tell of something that happened, and would pass again by themselves once it is old.
-EVENTS = ("gpu.xid", "rdma.flaps", "rdma.errors", "node.kernel_log")
 # so many readings to a window, however often prologs run, and more only around resets
 _SAMPLES, _MOST_SAMPLES = 96, 400
 
@@ -33,7 +30,7 @@ def forgiven(state: State, snapshot: Snapshot) -> State:
     return State(state.boot_id, History(), {}, _messages(snapshot))
 
 
-def restored(state: State, reason: Reason, has_rebooted: bool) -> State:
+def restored(state: State, reason: Reason, has_rebooted: bool, rules: Rules) -> State:
     """With what the scheduler's reason tells and the state lacks, because it was lost or could not be written."""
     known_checks = state.drain.checks if state.drain else ()
     missing = tuple(id for id in reason.checks if id not in known_checks)
@@ -46,7 +43,7 @@ def restored(state: State, reason: Reason, has_rebooted: bool) -> State:
     holds = not has_rebooted and reason.passes is None
     return state._replace(
         history=history._replace(gpus=max(history.gpus, lost.gpus), active_ports=ports),
-        events={**{id: details[id] for id in missing if id in EVENTS and holds}, **state.events},
+        events={**{id: details[id] for id in missing if id in rules.events and holds}, **state.events},
         drain=Drain(str(reason._replace(passes=None)), (*known_checks, *missing)),
     )
 
@@ -87,9 +84,9 @@ def recalled(snapshot: Snapshot, state: State) -> Snapshot:
     return snapshot._replace(history=state.history, kernel_log=xids, hardware_log=errors)
 
 
-def with_events_held(report: Report, state: State, draining: Collection[str]) -> tuple[Report, State]:
-    seen = {each.id: each.observed for each in report.results if each.id in EVENTS and each.status == "fail"}
-    events = {id: observed for id, observed in {**seen, **state.events}.items() if id in draining}
+def with_events_held(report: Report, state: State, rules: Rules) -> tuple[Report, State]:
+    seen = {each.id: each.observed for each in report.results if each.id in rules.events and each.status == "fail"}
+    events = {id: observed for id, observed in {**seen, **state.events}.items() if id in rules.draining}
     fixes = (Advice("Reboot the node, or once it is mended: scontrol update nodename=NAME state=resume", "reboot"),)
     results = [
         each._replace(status="fail", summary="an earlier fault still holds", observed=events[each.id], fixes=fixes)

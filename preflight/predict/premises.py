@@ -23,6 +23,7 @@ GLOO = "gloo"
 GPUS = "gpus"
 # The job is torch's, and not just any program that the scheduler spreads.
 TORCH = "torch"
+PREMISES = (RUNS_HERE, SETTINGS, UNCHANGED, NODES, RANKS, MASTER, PYTHON, NCCL, GLOO, GPUS, TORCH)
 
 
 def doubts(

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from preflight.facts import Absent
 from preflight.probes.root import Root
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
@@ -39,6 +40,10 @@ class Loader:
             if os.path.isfile(found.path) and not _is_32_bit(found.path):
                 return Found(os.path.abspath(found.path), found.found_by)
         return None
+
+    def surely_lacks(self, name: str) -> Absent | None:
+        """For use outside a child. Python's own start has searched our library path, so looking there cannot hang."""
+        return Absent(f"{name} is not installed") if self.is_ours and not self.find(name) else None
 
     def _candidates(
         self, name: str, rpath: Sequence[str], runpath: Sequence[str], wheels: Sequence[str]

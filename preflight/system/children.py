@@ -21,8 +21,8 @@ from typing import Any, NoReturn, TypeVar
 from preflight.facts import Failed
 from preflight.text.errors import InputError
 
-# Each step finds one fact, and gets the facts of the steps before it.
-Steps = Mapping[str, Callable[[dict[str, Any]], object]]
+# Each step finds one fact, which is handed back under the step's key.
+Steps = Mapping[Any, Callable[[], object]]
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class Child:
         """Take what the child has sent; False once it has sent all."""
         return self._received.write(os.read(self.pipe, 1 << 16)) > 0
 
-    def finish(self, has_ended: bool) -> dict[str, Any]:
+    def finish(self, has_ended: bool) -> dict[Any, Any]:
         # A child that has used the driver must be gone before the job starts.
         status = self._reap(self.deadline) if has_ended else None
         self.stop()
@@ -123,11 +123,9 @@ def _serve(steps: Steps, writer: int, lifeline: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for number in (signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
-        facts: dict[str, Any] = {}
         with open(_RESULT_DESCRIPTOR, "wb") as pipe:
             for name, step in steps.items():
-                facts[name] = attempt(step, facts)
-                pickle.dump((name, facts[name]), pipe)
+                pickle.dump((name, attempt(step)), pipe)
                 pipe.flush()
         os._exit(0)
     finally:
@@ -168,7 +166,7 @@ class Children:
 
     def __init__(self) -> None:
         self._running: dict[int, Child] = {}
-        self._facts: dict[str, Any] = {}
+        self._facts: dict[Any, Any] = {}
 
     def __enter__(self) -> Children:
         return self
@@ -193,7 +191,7 @@ class Children:
             self.collect()
             return Child(name, steps, seconds)
 
-    def collect(self) -> dict[str, Any]:
+    def collect(self) -> dict[Any, Any]:
         """Wait for every child, and return all the facts so far."""
         while self._running:
             poller = select.poll()
@@ -214,7 +212,7 @@ class Children:
 def in_time(seconds: float, use: Callable[[str], T], path: str) -> T:
     """Reads or writes a file that may be on a dead mount, or be a FIFO with nobody at its other end."""
 
-    def step(_: object) -> object:
+    def step() -> object:
         try:
             return use(_through(descriptors, path))
         except InputError as error:

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 import stat
 
-from preflight.facts.snapshot import Snapshot
-from preflight.text import MIB, size
+from preflight.text import size
 from preflight.text.errors import InputError
-
-_LARGEST_SNAPSHOT = 16 * MIB
 
 
 def read_limited(path: str, most: int) -> bytes:
@@ -24,30 +20,6 @@ def read_limited(path: str, most: int) -> bytes:
     if len(content) > most:
         raise InputError(f"{path} is larger than the limit of {size(most)}")
     return content
-
-
-def load_snapshot(path: str) -> Snapshot:
-    from preflight.facts.codec import decode_snapshot
-
-    content = read_limited(path, _LARGEST_SNAPSHOT)
-    if not content.strip():
-        raise InputError(f"{path} is empty")
-    try:
-        return decode_snapshot(json.loads(content))
-    except json.JSONDecodeError as error:
-        is_cut = error.doc.lstrip().startswith("{") and not error.doc.rstrip().endswith("\n}")
-        cause = "is truncated or damaged" if is_cut else "is not JSON"
-        raise InputError(f"{path} {cause}: {error.msg} at line {error.lineno}") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{path} is not JSON") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def dump_snapshot(snapshot: Snapshot) -> str:
-    from preflight.facts.codec import encode_snapshot
-
-    return json.dumps(encode_snapshot(snapshot), indent=1) + "\n"
 
 
 def write_atomically(path: str, content: str | bytes, mode: int | None = None) -> None:

@@ -1,15 +1,12 @@
 import pytest
 
-from preflight.engine.catalog import all_checks
+from preflight.engine.catalog import all_checks, all_probes
 from preflight.facts import Absent, Failed
-from preflight.health.draining import DRAINING
 from preflight.report.reference import markdown
 from tests.checks.cases import every_case, judged
-from tests.kit import HEALTHY, NO_GPUS, REPOSITORY, node, results
+from tests.kit import HEALTHY, NO_GPUS, REPOSITORY, RULES, node, results
 
-FACTS = [
-    name for name in HEALTHY._fields if name not in ("time", "job", "policy", "paths", "ports", "folders", "commands")
-]
+FACTS = [name for name, probe in all_probes().items() if not probe.questions]
 
 
 def test_every_check_fires_in_one_case_and_stays_quiet_in_another():
@@ -23,7 +20,9 @@ def test_every_check_fires_in_one_case_and_stays_quiet_in_another():
 
 @pytest.mark.parametrize("snapshot", [HEALTHY, node(**NO_GPUS, job={"nnodes": 1, "node_rank": 0})])
 def test_a_healthy_node_has_no_finding(snapshot):
-    assert {result.status for result in results(snapshot, HEALTHY._replace(**NO_GPUS)).values()} == {"pass", "skip"}
+    found = results(snapshot, HEALTHY._replace(**NO_GPUS)).values()
+    # The healthy node need not have a fact that only its own cases give.
+    assert {each.status for each in found if each.summary != "the snapshot does not record it"} == {"pass", "skip"}
 
 
 @pytest.mark.parametrize("fact", FACTS)
@@ -58,5 +57,5 @@ def test_the_reference_is_what_the_docstrings_say():
 
 def test_every_check_that_fails_or_drains_says_why_that_is_certain():
     cases = (each for each in every_case() if not getattr(each.changes.get("policy"), "severity", None))
-    failing = {each.id for each in cases if each.status == "fail"} | DRAINING
+    failing = {each.id for each in cases if each.status == "fail"} | RULES.draining
     assert [id for id in failing if "\n\nWhy a failure is certain:" not in all_checks()[id].page] == []

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from preflight.engine.judge import judge
+from preflight.engine.snapshots import load_snapshot
 from preflight.facts import Failed
 from preflight.facts.gpu import NvlinkFabric, Pci
 from preflight.facts.network import Address
@@ -16,7 +17,6 @@ from preflight.facts.software import NetPlugin
 from preflight.predict.name_list import naming, parse
 from preflight.probes.rdma.devices import read_rdma
 from preflight.probes.root import Root
-from preflight.system.files import load_snapshot
 from preflight.text import MIB
 from tests.kit import ETH0, NONE, gpu, gpus, hca, hcas, network, node, preflight, report, results, roce, shared, tree
 

@@ -3,18 +3,17 @@
 import pytest
 
 from preflight.engine.judge import judge
+from preflight.engine.snapshots import load_snapshot
 from preflight.facts import Failed
 from preflight.facts.gpu import Cuda, Exercise, KernelLog, NvlinkFabric, Nvml, Pci, PciDevice, Xid
 from preflight.facts.job import Job
 from preflight.facts.node import Runtime
 from preflight.facts.site import HardwareError, HardwareLog, History, Policy
-from preflight.health import draining
 from preflight.probes.node.kernel_log import read_hardware_log
 from preflight.probes.root import Root
 from preflight.report.wording import steps
-from preflight.system.files import load_snapshot
 from preflight.text import GIB
-from tests.kit import NONE, gpu, gpus, node, results, shared, tree
+from tests.kit import NONE, RULES, gpu, gpus, node, results, shared, tree
 
 FAMILIES = ("gpu", "cuda", "torch", "node")
 
@@ -36,7 +35,7 @@ def words(found):
 def drains(snapshot):
     """What the Slurm commands would drain this machine for."""
     report = judge(snapshot._replace(job=Job(), runtime=Runtime(), history=History()))
-    return " ".join(each.id for each in draining.Rules().faults(report))
+    return " ".join(each.id for each in RULES.faults(report))
 
 
 # By name: the findings, what they must say, what they must not, and what drains. The other machines are quiet.

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from preflight.cli.session import Session
+from preflight.engine.snapshots import dump_snapshot
 from preflight.facts.node import Limit, Quota, Runtime, Shm
-from preflight.system.files import dump_snapshot
 from preflight.text import MIB
 from tests.kit import (
     HEALTHY,

@@ -10,10 +10,10 @@ from unittest import mock
 from preflight.cli import run_cli
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
+from preflight.engine.snapshots import dump_snapshot
 from preflight.facts.job import Job
 from preflight.facts.network import Address
 from preflight.facts.node import HugePages, Runtime
-from preflight.system.files import dump_snapshot
 from preflight.text import MIB
 from tests.kit import ETH0, Report, gpu, gpus, hca, hcas, network, node
 

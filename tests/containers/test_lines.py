@@ -9,11 +9,11 @@ import pytest
 
 from preflight.containers.readers.engine_defaults import read_engine_defaults
 from preflight.containers.readers.line import read_line
+from preflight.engine.snapshots import dump_snapshot
 from preflight.facts import Absent
 from preflight.facts.node import Environment, Limit, Shm
 from preflight.facts.software import ConfigFile, NcclFiles
 from preflight.probes.root import Root
-from preflight.system.files import dump_snapshot
 from preflight.text import GIB, MIB
 from tests.containers.kit import HOST, problems, projected
 from tests.kit import NO_GPUS, REPOSITORY, hca, hcas, preflight, tree

@@ -6,18 +6,17 @@ from xml.etree import ElementTree
 
 import pytest
 
+from preflight.engine.snapshots import dump_snapshot
 from preflight.facts.site import Policy, Require, Services
-from preflight.system.files import dump_snapshot
 from tests.containers.kit import HOST, problems
 from tests.containers.test_files import COMPOSE, POD
 from tests.kit import Report, preflight, tree
 
 LINE = ("--", "docker", "run", "--gpus=1", "--ipc=host", "I")
 PLUGIN = """
-from preflight.findings import Probe, check, ok, warn
-from preflight.findings.fixes import SetVariable
+from preflight.api import SetVariable, check, ok, probe, warn
 
-answer = Probe(lambda: 42)
+answer = probe(lambda: 42)
 probed = check("site.probed", blame="node")(lambda answer: ok(str(answer)))
 
 @check("site.class", blame="container")

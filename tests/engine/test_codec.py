@@ -2,8 +2,8 @@ import json
 import random
 import typing
 
+from preflight.engine.snapshots import decode_snapshot, dump_snapshot, fact_types
 from preflight.facts import Failed
-from preflight.facts.codec import decode_snapshot, encode_snapshot
 from preflight.facts.snapshot import Snapshot
 from tests.kit import HEALTHY
 
@@ -32,12 +32,12 @@ def any_value(kind, chance):
 def test_any_snapshot_round_trips():
     chance = random.Random(1)
     for _ in range(150):
-        snapshot = any_value(Snapshot, chance)
-        assert repr(decode_snapshot(json.loads(json.dumps(encode_snapshot(snapshot))))) == repr(snapshot)
+        snapshot = Snapshot(**{name: any_value(kind, chance) for name, kind in fact_types().items()})
+        assert repr(vars(decode_snapshot(json.loads(dump_snapshot(snapshot))))) == repr(vars(snapshot))
 
 
 def test_an_earlier_releases_gaps_and_a_later_ones_keys():
-    document = encode_snapshot(HEALTHY)
+    document = json.loads(dump_snapshot(HEALTHY))
     del document["shm"]
     document["later"] = document["limits"]["later"] = 1
     decoded = decode_snapshot(document)

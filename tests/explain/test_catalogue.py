@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from preflight.engine.catalog import FAMILIES, all_checks
+from preflight.engine.catalog import all_checks
 from preflight.explain import catalogue
 from preflight.explain.advice import advice
 from preflight.explain.catalogue.subjects import SUBJECTS
@@ -10,6 +10,7 @@ from preflight.explain.phrases import fold, parse, position
 from preflight.explain.sieve import Index, Sieve
 from preflight.facts.node import Runtime
 from tests.explain.lines import ids
+from tests.kit import FAMILIES
 
 EXAMPLES = [line.split(" ", 1) for line in Path(__file__).with_name("messages.txt").read_text().splitlines()[1:]]
 

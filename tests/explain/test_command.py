@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from preflight.cli import run_cli
-from preflight.engine.catalog import FAMILIES, all_checks
+from preflight.engine.catalog import all_checks
 from preflight.explain import catalogue
 from preflight.explain.catalogue import entries
 from tests.explain.lines import BUS_ERROR, GPU_FULL, PEER_GONE, STEP, on_tcp
+from tests.kit import FAMILIES
 
 MANUAL = Path(__file__).parents[2].joinpath("docs", "explain.md").read_text(encoding="utf-8")
 

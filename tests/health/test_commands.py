@@ -8,11 +8,11 @@ import pytest
 from preflight.engine.judge import judge
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import Counters, History
-from preflight.health import draining, memory
+from preflight.health import memory
 from preflight.health.deadline import Deadline
 from preflight.health.state import State, Store
 from tests.health.kit import TWO
-from tests.kit import REPOSITORY, node, results, tree
+from tests.kit import REPOSITORY, RULES, node, results, tree
 from tests.standins import h100
 
 
@@ -28,7 +28,7 @@ def test_a_lost_gpu_drains_with_no_config_and_three_passes_resume(n1):
     assert n1.reason == "preflight: node.lost: 1 of 2 GPUs"
     # A prolog's pass does not count, and what could not be seen starts the count again.
     n1.run("health")
-    n1.run("health", sabotage="import preflight.probes.nvidia.nvml as n; n.read_nvml = None")
+    n1.run("health", sabotage="import preflight.probes.nvidia.nvml as n; n._Queries = None")
     for command in ("health", "prolog", "health"):
         assert (n1.run(command), bool(n1.reason)) == (0, True)
     assert (n1.run("health"), n1.reason) == (0, "")
@@ -116,8 +116,8 @@ def test_an_event_holds_until_a_reboot_or_a_resume():
 
     def step(snapshot, state):
         state = memory.brought_up_to(state, snapshot)
-        report, state = memory.with_events_held(judge(memory.recalled(snapshot, state)), state, draining.DRAINING)
-        return [each.id for each in draining.Rules().faults(report)], state
+        report, state = memory.with_events_held(judge(memory.recalled(snapshot, state)), state, RULES)
+        return [each.id for each in RULES.faults(report)], state
 
     found, state = step(logged(60), State())
     assert found == step(logged(10**6), state)[0] == ["gpu.xid"]
@@ -146,4 +146,4 @@ def test_a_state_file_of_format_1_still_opens(tmp_path):
 
 def test_the_manual_lists_what_drains():
     manual = (REPOSITORY / "docs/slurm.md").read_text()
-    assert [id for id in draining.DRAINING if f"`{id}`" not in manual] == []
+    assert [id for id in RULES.draining if f"`{id}`" not in manual] == []

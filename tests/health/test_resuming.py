@@ -11,7 +11,7 @@ from preflight.health.reason import Reason, read_reason, reason_for
 from preflight.health.slurm.states import read_standing
 from preflight.health.state import Drain, State
 from tests.health.kit import SCONTROL, TWO
-from tests.kit import node
+from tests.kit import RULES, node
 
 OURS = "preflight: gpu.ecc: GPU 0"
 STAMP = "[root@2026-01-01T00:00:00]"
@@ -48,9 +48,9 @@ def test_a_reason_reads_back_as_it_was_set(observed):
 
 
 def test_the_reason_alone_tells_which_hardware_has_to_come_back():
-    found = Rules().faults(judge(node(history=History(99, tuple(f"mlx5_{n}:1" for n in range(9))))))
+    found = RULES.faults(judge(node(history=History(99, tuple(f"mlx5_{n}:1" for n in range(9))))))
     reason = read_reason(str(reason_for([Result("gpu.ecc", "fail", "node", (), "first"), *found])))
-    history = memory.restored(State(), reason, has_rebooted=True).history
+    history = memory.restored(State(), reason, True, RULES).history
     assert history.gpus == 99 and "mlx5_7:1" in history.active_ports
 
 
@@ -58,18 +58,18 @@ def test_the_reason_alone_tells_which_hardware_has_to_come_back():
 def test_without_the_state_an_event_still_holds_until_a_reboot(booted, events):
     shown = f"State=IDLE+DRAIN\nBootTime={booted}T00:00:00\nReason={Reason(('gpu.xid',), 'Xid 79')} {STAMP}"
     found = read_standing(shown, None, 0)
-    assert memory.restored(State(), found.ours, found.has_rebooted).events == events
+    assert memory.restored(State(), found.ours, found.has_rebooted, RULES).events == events
 
 
 @pytest.mark.parametrize(
     ("status", "fields", "rules", "is_in_order"),
     [
-        ("warn", {}, Rules(), True),
-        ("warn", {"doubtful": True}, Rules(), False),
-        ("skip", {}, Rules(), True),
-        ("skip", {}, Rules(is_whole=False), False),
-        ("skip", {"caused_by": "gpu.driver"}, Rules(), False),
-        ("unknown", {}, Rules(), False),
+        ("warn", {}, RULES, True),
+        ("warn", {"doubtful": True}, RULES, False),
+        ("skip", {}, RULES, True),
+        ("skip", {}, RULES._replace(is_whole=False), False),
+        ("skip", {"caused_by": "gpu.driver"}, RULES, False),
+        ("unknown", {}, RULES, False),
         ("fail", {}, Rules(draining=frozenset()), True),
     ],
 )

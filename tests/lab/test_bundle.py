@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from preflight.system.files import load_snapshot
+from preflight.engine.snapshots import load_snapshot
 from tests.kit import REPOSITORY
 from tests.lab.kit import CACHE, Lab
 
 PYTHONS = {"3.9": CACHE / "python3.9/bin", "debian": "/usr/bin", "3.13": CACHE / "python3.13/bin"}
 SITE = "--config site.toml --checks-dir plugins"
-PLUGIN = 'from preflight.findings import check, ok; ours = check("site.ours", blame="node")(lambda: ok("it ran"))'
+PLUGIN = 'from preflight.api import check, ok; ours = check("site.ours", blame="node")(lambda: ok("it ran"))'
 USES = {
     "check": f"check --format json --master-port 29500 {SITE}",
     "snapshot": "snapshot",

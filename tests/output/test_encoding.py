@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from preflight.system.files import dump_snapshot
+from preflight.engine.snapshots import dump_snapshot
 from tests.kit import clean_environment, node, tree
 
 TERMINALS = {

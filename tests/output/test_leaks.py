@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from preflight.engine.snapshots import dump_snapshot
 from preflight.explain.reading import BLOCK, find_sources
 from preflight.explain.reasoning import diagnose
 from preflight.explain.scan import scan
-from preflight.system.files import dump_snapshot
 from tests.kit import HEALTHY, PREFLIGHT, clean_environment, tree
 
 SECRET = "Pl4nted" * 3

@@ -7,10 +7,11 @@ import struct
 
 import pytest
 
-from preflight.engine.gather import Probing, gather
+from preflight.engine.gather import gather
 from preflight.facts import Failed
 from preflight.facts.job import Job
-from preflight.facts.node import Cgroup, Quota
+from preflight.facts.node import Cgroup, HugePages, Quota
+from preflight.probes import Probing
 from preflight.probes.node.cgroup import read_cgroup
 from preflight.probes.node.hugepages import read_hugepages
 from preflight.probes.node.kernel_log import read_hardware_log, read_kernel_log
@@ -55,7 +56,9 @@ def root(folder, files):
 
 
 def test_cgroup_v2_takes_the_tightest_ancestor(tmp_path):
-    assert read_cgroup(root(tmp_path, V2), 2 * MIB) == Cgroup(2, Quota(1000, 150), Quota(64, 4), 1.5, Quota(0), None)
+    assert read_cgroup(root(tmp_path, V2), HugePages(2 * MIB, 0, 0)) == Cgroup(
+        2, Quota(1000, 150), Quota(64, 4), 1.5, Quota(0), None
+    )
 
 
 def test_cgroup_v1_as_docker_mounts_it(tmp_path):
@@ -71,7 +74,9 @@ def test_cgroup_v1_as_docker_mounts_it(tmp_path):
         "c/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
         "c/hugetlb/hugetlb.2MB.limit_in_bytes": "0\n",
     }
-    assert read_cgroup(root(tmp_path, files), 2 * MIB) == Cgroup(1, Quota(5000, 7), huge_faults=Quota(0))
+    assert read_cgroup(root(tmp_path, files), HugePages(2 * MIB, 0, 0)) == Cgroup(
+        1, Quota(5000, 7), huge_faults=Quota(0)
+    )
 
 
 def test_the_pool_counts_overcommit_and_not_reservations(tmp_path):
@@ -186,7 +191,7 @@ def test_the_runtime(tmp_path, files, variables, name):
 
 
 def test_without_sys_or_proc_nothing_fails_and_nothing_is_assumed(tmp_path):
-    snapshot = gather(Job(), {}, Probing(), root(tmp_path, {"dev/shm/.keep": ""}))
+    snapshot = gather(Job(), {}, Probing(), root=root(tmp_path, {"dev/shm/.keep": ""}))
     assert all(isinstance(fact, Failed) for fact in (snapshot.rdma, snapshot.cgroup, snapshot.hugepages, snapshot.pci))
     assert "fail" not in {result.status for result in results(snapshot).values()}
 
@@ -204,9 +209,11 @@ def test_no_damaged_tree_crashes_or_holds_up_the_run(tmp_path):
                 file.write_bytes(damage)
             else:
                 (os.mkfifo if damage == 1 else os.mkdir)(file)
-        snapshot = gather(Job(), {}, Probing(), Root(str(tmp_path / "root")))
+        snapshot = gather(Job(), {}, Probing(), root=Root(str(tmp_path / "root")))
         assert results(snapshot)
-        assert not [fact for fact in snapshot if isinstance(fact, Failed) and (fact.hung or fact.crashed)]
+        assert not [
+            fact for fact in vars(snapshot).values() if isinstance(fact, Failed) and (fact.hung or fact.crashed)
+        ]
         shutil.rmtree(tmp_path / "root")
 
 
@@ -225,4 +232,4 @@ def test_real_counters_with_gaps():
 
 def test_cgroup_at_the_root_of_a_namespace(tmp_path):
     files = {**V2, "proc/self/cgroup": "0::/\n", "sys/fs/cgroup/pids.max": "9\n"}
-    assert read_cgroup(root(tmp_path, files), 2 * MIB) == Cgroup(2, pids=Quota(9))
+    assert read_cgroup(root(tmp_path, files), HugePages(2 * MIB, 0, 0)) == Cgroup(2, pids=Quota(9))

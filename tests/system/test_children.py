@@ -14,14 +14,14 @@ def collect(seconds=10, **probes):
 
 
 def test_a_hung_probe_is_named_and_keeps_what_it_had_found():
-    facts = collect(0.5, slow={"a": lambda _: 1, "b": lambda _: time.sleep(60)}, quick={"c": lambda _: "x" * 500_000})
+    facts = collect(0.5, slow={"a": lambda: 1, "b": lambda: time.sleep(60)}, quick={"c": lambda: "x" * 500_000})
     assert facts == {"a": 1, "b": Failed("the slow probe did not answer within 0.5 s", hung=True), "c": "x" * 500_000}
 
 
 def test_a_crash_and_an_exception_spoil_only_their_own_fact():
     facts = collect(
-        one={"a": lambda _: 1 / 0, "b": lambda earlier: isinstance(earlier["a"], Failed)},
-        two={"c": lambda _: os.kill(os.getpid(), signal.SIGKILL)},
+        one={"a": lambda: 1 / 0, "b": lambda: True},
+        two={"c": lambda: os.kill(os.getpid(), signal.SIGKILL)},
     )
     assert "ZeroDivisionError" in facts["a"].failed
     assert facts["b"] is True
@@ -29,7 +29,7 @@ def test_a_crash_and_an_exception_spoil_only_their_own_fact():
 
 
 def test_a_child_holds_no_descriptor_of_ours(tmp_path):
-    def targets(_):
+    def targets():
         paths = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
         return sorted(os.readlink(path).partition(":")[0] for path in paths if os.path.exists(path))
 

@@ -36,7 +36,7 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
 
 def _replayed(path: str, launch: tuple[str, ...], options: dict[str, Any]) -> Snapshot:
     """The saved snapshot, with whatever this command line says of the job."""
-    from preflight.system.files import load_snapshot
+    from preflight.engine.snapshots import load_snapshot
 
     snapshot = load_snapshot(path)
     if launch and isinstance(snapshot.environment, Environment):

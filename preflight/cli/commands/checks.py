@@ -10,8 +10,6 @@ import click
 from preflight.cli import options as shared
 from preflight.cli.output import write
 from preflight.cli.session import Session
-from preflight.engine.catalog import all_checks
-from preflight.findings import skip
 from preflight.report import reference
 
 
@@ -24,9 +22,8 @@ from preflight.report import reference
 def command(name: str | None, format: str, output: str | None, **options: Any) -> None:
     """List the checks, or show one's page."""
     session = Session(options)
-    every = [*all_checks().values(), *(each.standing_for(skip("")) for each in session.plugins)]
     ids = session.ids([name]) if name else None
-    checks = [check for check in every if ids is None or check.id in ids]
+    checks = [check for check in session.checks.values() if ids is None or check.id in ids]
     if format == "json":
         entries = [{"id": check.id, "title": reference.title(check), "page": check.page} for check in checks]
         text = json.dumps({"format": 1, "kind": "checks", "checks": entries}, indent=1) + "\n"

@@ -13,10 +13,10 @@ from preflight.cli.session import Session
 from preflight.engine.compare import differences
 from preflight.engine.judge import judge
 from preflight.engine.member import describe
+from preflight.engine.snapshots import load_snapshot
 from preflight.facts.cluster import Cluster
 from preflight.facts.node import Runtime
 from preflight.findings.results import Report
-from preflight.system.files import load_snapshot
 from preflight.text.errors import InputError
 
 _RULES = ("cluster.identity", "cluster.drift")

@@ -9,7 +9,7 @@ import click
 from preflight.cli import options as shared
 from preflight.cli.output import write
 from preflight.cli.session import Session
-from preflight.system.files import dump_snapshot
+from preflight.engine.snapshots import dump_snapshot
 
 
 @click.command("snapshot", context_settings=shared.LAUNCH_SETTINGS)

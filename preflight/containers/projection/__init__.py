@@ -10,16 +10,19 @@ from preflight.containers.projection.devices import gpu_facts, rdma_fact
 from preflight.containers.projection.job import read_container_job
 from preflight.containers.projection.network import network_facts
 from preflight.containers.readers.engine_defaults import EngineDefaults
+from preflight.engine.snapshots import snapshot_of
 from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.node import Cgroup, Limit, Limits, Process, Quota, Runtime, Shm
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NcclFiles, NcclTargets, UcxFiles
 from preflight.job import JobFlags, apply_flags
+from preflight.probes import CONTAINER, IMAGE, TRIED
 from preflight.probes.node.environment import read_environment
 from preflight.text import KIB, MIB
 
 _IN_THE_IMAGE = Failed("it is in the image, which only --live looks into")
 _NOT_TRIED = Failed("it can only be tried inside the container, as --live does")
+_NOT_MODELLED = Failed("it cannot be worked out from the container's config")
 _NOT_DEEP = Absent("only with --live --deep")
 _ELSEWHERE = "this host has no GPU, so the scheduler will pick another; give its snapshot with --host"
 
@@ -63,10 +66,12 @@ def project(config: Container, host: Snapshot, flags: JobFlags, defaults: Engine
         doubts["gpus"] = "NVIDIA_VISIBLE_DEVICES gives GPUs where NVIDIA's runtime or hook is the engine's default"
 
     facts = scopes.machine_facts(host)
-    facts |= dict.fromkeys(scopes.IMAGE, _IN_THE_IMAGE) | dict.fromkeys(scopes.TRIED, _NOT_TRIED)
+    facts |= (
+        scopes.unseen(IMAGE, _IN_THE_IMAGE) | scopes.unseen(TRIED, _NOT_TRIED) | scopes.unseen(CONTAINER, _NOT_MODELLED)
+    )
     facts |= network_facts(config, host, job) | gpu_facts(config, host, _NOT_TRIED) | _config_files(config, host)
     rdma = rdma_fact(config, host)
-    snapshot = Snapshot(job=job, **facts)._replace(
+    snapshot = snapshot_of(job=job, **facts)._replace(
         runtime=Runtime(config.runtime, slurm=config.scheduled and config.runtime != "kubernetes"),
         environment=read_environment(variables),
         process=process,

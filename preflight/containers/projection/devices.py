@@ -22,7 +22,7 @@ def _is_passed(config: Container, path: str) -> bool:
 
 def rdma_fact(config: Container, host: Snapshot) -> Fact[Rdma]:
     """/sys lists every device inside too; what differs is whether its node opens."""
-    if not isinstance(host.rdma, Rdma):
+    if isinstance(host.rdma, (Absent, Failed)):
         return host.rdma
     devices = [device._replace(access=_access(config, device)) for device in host.rdma.devices]
     if config.network != "host":

@@ -14,9 +14,9 @@ from preflight.containers.projection import Projection, scopes
 from preflight.containers.projection.job import without_preflight
 from preflight.containers.projection.running import last_line
 from preflight.containers.readers.line import Line
+from preflight.engine.snapshots import load_snapshot
 from preflight.facts.node import Machine
 from preflight.facts.snapshot import Snapshot
-from preflight.system.files import load_snapshot
 from preflight.text.errors import InputError
 
 # Time to pull a large image, and to start eight GPUs.

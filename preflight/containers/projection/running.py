@@ -15,6 +15,7 @@ from preflight.containers.projection import Projection
 from preflight.containers.readers import units
 from preflight.containers.readers.documents import Field, parse
 from preflight.containers.readers.inspection import is_inspection, read_inspection
+from preflight.facts.job import Job
 from preflight.facts.node import Process
 from preflight.findings.results import Subject
 from preflight.probes.network.interfaces import read_network
@@ -81,7 +82,7 @@ def config_of(pid: int, inspected: Container | None = None) -> Container:
         raise InputError(f"there is no running process {pid}") from None
     except OSError as error:
         raise InputError(f"cannot look into process {pid}: {error.strerror}; run as root or as its user") from None
-    runtime = inspected.runtime if inspected else read_runtime(inside, variables, mountinfo).name
+    runtime = inspected.runtime if inspected else read_runtime(inside, variables, mountinfo=mountinfo).name
     is_engines = runtime in (*ENGINES, "kubernetes")
     rdma = tuple(f"{RDMA_NODES}/{name}" for name in inside.names(RDMA_NODES))
     # Nodes that were only mounted, and not passed, are still barred by the device cgroup.
@@ -125,20 +126,20 @@ def measured(pid: int, config: Container, projection: Projection, seconds: float
     host, inside, snapshot = Root(), Root(f"/proc/{pid}/root"), projection.snapshot
     with Children() as children:
         files = {
-            "shm": lambda _: read_shm(inside, try_writing=False),
-            "nccl_files": lambda _: read_nccl_files(inside, config.variables),
+            "shm": lambda: read_shm(inside, try_writing=False),
+            "nccl_files": lambda: read_nccl_files(inside, config.variables),
         }
         children.start("container's files", files, seconds)
         if config.network != "host":
             network = {
-                "network": lambda _: _in_network_of(pid, read_network),
-                "routing": lambda _: _in_network_of(pid, lambda: read_routing(None)),
+                "network": lambda: _in_network_of(pid, read_network),
+                "routing": lambda: _in_network_of(pid, lambda: read_routing(Job())),
             }
             children.start("container's network", network, seconds)
         facts: dict[str, Any] = {
             "process": attempt(_process, host, pid, config),
             "limits": attempt(read_limits_of, host, str(pid)),
-            "cgroup": attempt(read_cgroup, host, getattr(snapshot.hugepages, "page_size", None), str(pid)),
+            "cgroup": attempt(lambda: read_cgroup(host, snapshot.hugepages, pid=str(pid))),
             **children.collect(),
         }
     doubts = {aspect: reason for aspect, reason in projection.doubts.items() if aspect not in _MEASURED_ASPECTS}

@@ -1,41 +1,31 @@
-"""Whose each fact of a snapshot is, which decides what a projection may say of it."""
+"""What a projection may say of each fact, by the scope that its probe declares."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from preflight.engine.catalog import all_probes
 from preflight.facts import Failed
 from preflight.facts.site import Policy
 from preflight.facts.snapshot import Snapshot
+from preflight.probes import MACHINE
 
-# Copied from the host.
-MACHINE = (
-    *("time", "machine", "hugepages", "pci", "kernel_log", "hardware_log", "clock", "counters", "history"),
-    *("policy", "services", "commands"),
-)
-# Computed from the config, and from those of the host's devices, interfaces and files that it passes on.
-CONTAINER = (
-    *("job", "runtime", "environment", "process", "limits", "cgroup", "shm", "folders", "nccl_files", "ucx_files"),
-    *("network", "own_name", "routing", "firewall", "rdma", "gpu_kernel", "nvml"),
-)
-# Not known without a look into the image.
-IMAGE = ("python", "torch", "wheels", "nccl_library", "net_plugin", "ucx", "entry_script", "jit")
-# Found by trying, and what was tried on the host would not hold inside.
-TRIED = ("huge_touch", "verbs", "cuda", "kernels", "copies", "nccl_targets", "paths", "ports", "nccl_loop", "gloo_loop")
 
-# These ask what the node has, not what share of it a container gets, so they are put to the host's own snapshot.
-CHECKS_OF_THE_MACHINE = frozenset(("gpu.expected", "rdma.expected", "node.baseline", "node.processes"))
+def facts_of(snapshot: Snapshot, scope: str) -> dict[str, Any]:
+    return {name: getattr(snapshot, name) for name, probe in all_probes().items() if probe.scope == scope}
+
+
+def unseen(scope: str, reason: Failed) -> dict[str, Any]:
+    return {name: {} if probe.questions else reason for name, probe in all_probes().items() if probe.scope == scope}
 
 
 def machine_facts(host: Snapshot) -> dict[str, Any]:
-    return {name: getattr(host, name) for name in MACHINE}
+    return {"time": host.time, "policy": host.policy, **facts_of(host, MACHINE)}
 
 
 def required_folders(host: Snapshot) -> dict[str, Any]:
     """What the site requires is the node's. The host's /tmp and caches are not the container's."""
-    require = host.policy.require
-    named = {*require.mounts, *require.writable, *require.folders}
-    return {path: folder for path, folder in host.folders.items() if path in named}
+    return {path: folder for path, folder in host.folders.items() if path in host.policy.require.paths}
 
 
 def under_policy(host: Snapshot, policy: Policy) -> Snapshot:

@@ -52,7 +52,7 @@ class Controller:
     def _scontrol(self, *arguments: str) -> str | None:
         # Slurm is often installed on a network mount.
         with Children() as children:
-            children.start("scontrol", {"said": lambda _: self._run(arguments)}, self._deadline.for_an_errand())
+            children.start("scontrol", {"said": lambda: self._run(arguments)}, self._deadline.for_an_errand())
             said: str | Failed = children.collect()["said"]
         if isinstance(said, Failed):
             self._log(f"scontrol {arguments[0]} failed: {'no answer in time' if said.hung else said.failed}")

@@ -7,20 +7,21 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from preflight.engine.plugins import Declared
+from preflight.engine.snapshots import dump_snapshot
 from preflight.facts.job import Job
 from preflight.facts.site import SiteConfig
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.check import Check
 from preflight.findings.results import Report
 from preflight.health.deadline import Deadline, OutOfTime
-from preflight.health.draining import DRAINING, Rules
+from preflight.health.draining import Rules, rules_for
 from preflight.health.keeper import Keeper
 from preflight.health.log import Log
 from preflight.health.slurm import scope
 from preflight.health.slurm.controller import Controller
 from preflight.health.state import Store
 from preflight.system.children import in_time
-from preflight.system.files import dump_snapshot, write_atomically
+from preflight.system.files import write_atomically
 from preflight.text.errors import InputError
 
 # Of the time that is left. Judging waits twice, for plugins and for a baseline.
@@ -38,7 +39,7 @@ class Checker(Protocol):
     @property
     def config(self) -> SiteConfig: ...
     @property
-    def plugins(self) -> list[Declared]: ...
+    def checks(self) -> dict[str, Check]: ...
     def ids(self, names: Sequence[str]) -> set[str]: ...
     def selection(self) -> set[str] | None: ...
     def gather(self, job: Job, variables: Mapping[str, str], **settings: Any) -> Snapshot: ...
@@ -91,7 +92,7 @@ class Hook:
         store = Store(settings.state_dir, node, deadline, self._log)
         controller = Controller(node, checker.config.slurm, settings.is_prolog, deadline, self._log)
         self._allow(deadline.share(_JUDGING_SHARE))
-        shown, selection = scope.judged_checks(checker.plugins), checker.selection()
+        shown, selection = scope.judged_checks(checker.checks.values()), checker.selection()
 
         def judge(snapshot: Snapshot) -> Report:
             self._allow(deadline.share(_JUDGING_SHARE))
@@ -107,10 +108,9 @@ class Hook:
 
     def _rules(self) -> Rules:
         checker = self._checker
-        opted_in = frozenset(checker.ids(checker.config.slurm.drain))
-        draining = (DRAINING | opted_in) - checker.ids(checker.config.slurm.never_drain)
-        acts = not (self._settings.report_only or checker.config_is_broken)
-        return Rules(draining, opted_in, acts, is_whole=not checker.notes)
+        slurm, acts = checker.config.slurm, not (self._settings.report_only or checker.config_is_broken)
+        rules = rules_for(checker.checks, checker.ids(slurm.drain), checker.ids(slurm.never_drain))
+        return rules._replace(acts=acts, is_whole=not checker.notes)
 
     def _publish(self, snapshot: Snapshot, report: Report) -> None:
         def leave_for_containers(path: str) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
-from preflight.engine.catalog import all_checks
-from preflight.engine.plugins import Declared
 from preflight.facts.gpu import Nvml
 from preflight.facts.node import Runtime
 from preflight.facts.snapshot import Snapshot
+from preflight.findings.check import Check
 from preflight.system.children import Children
 
 _JOB_FAMILIES = ("net", "cluster", "limits", "launch")
@@ -21,10 +20,8 @@ def job_variables(names: Iterable[str]) -> list[str]:
     return [name for name in names if re.fullmatch(_JOB_VARIABLES, name)]
 
 
-def judged_checks(plugins: Iterable[Declared]) -> set[str]:
-    blames = {check.id: check.blame for check in all_checks().values() if check.family not in _JOB_FAMILIES}
-    blames |= {each.id: each.blame for each in plugins}
-    return {id for id, blame in blames.items() if "node" in blame}
+def judged_checks(checks: Iterable[Check]) -> set[str]:
+    return {check.id for check in checks if "node" in check.blame and check.family not in _JOB_FAMILIES}
 
 
 def gpus_of_the_job(variables: Mapping[str, str]) -> set[int]:
@@ -34,7 +31,7 @@ def gpus_of_the_job(variables: Mapping[str, str]) -> set[int]:
 def is_without_jobs(seconds: float) -> bool:
     """False where that cannot be told: reading the command line of a process that is stuck in a driver blocks."""
 
-    def look(_: object) -> bool:
+    def look() -> bool:
         import psutil
 
         lines = (" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))

@@ -10,6 +10,7 @@ import socket
 import sys
 
 from preflight.facts.network import Address, Network
+from preflight.probes import CONTAINER, probe
 
 _IFF_RUNNING = 0x40
 _SIOCGIFMTU = 0x8921
@@ -27,6 +28,7 @@ class _Entry(ctypes.Structure):
     )
 
 
+@probe("network", CONTAINER)
 def read_network() -> Network:
     libc = ctypes.CDLL(None, use_errno=True)
     first = ctypes.c_void_p()

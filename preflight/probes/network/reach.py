@@ -8,9 +8,13 @@ import socket
 import time
 
 from preflight.facts import Absent, Fact
+from preflight.facts.job import Job
 from preflight.facts.network import Lookup, Loop, OwnName, Path, Port
 from preflight.job.options import split_endpoint
 from preflight.predict.addresses import is_link_local
+from preflight.predict.gloo import Gloo
+from preflight.predict.nccl_sockets import Sockets
+from preflight.probes import CONTAINER, SECONDS, TRIED, Probing, probe
 
 _OUTCOMES = {
     0: "open",
@@ -34,8 +38,9 @@ def look_up(host: str) -> Lookup:
     return Lookup(tuple(dict.fromkeys(str(entry[4][0]) for entry in entries)), entries[0][3])
 
 
-def read_own_name(is_published: bool) -> OwnName:
-    name = socket.gethostname()
+@probe("own_name", CONTAINER, child="host name")
+def read_own_name(job: Job) -> OwnName:
+    name, is_published = socket.gethostname(), job.nnodes > 1 and job.rendezvous == "c10d" and not job.local_addr
     lookup = look_up(name)
     bindable = next((ip for ip in lookup.ips if not _bind_error(ip, 0)), None)
     return OwnName(name, lookup, bindable, socket.getfqdn() if is_published else "")
@@ -56,8 +61,10 @@ def _bind_error(ip: str, port: int) -> int:
     return 0
 
 
-def try_path(endpoint: str, seconds: float) -> Path:
+@probe("paths", TRIED, questions=lambda job: {each: each for each in (job.master, *job.reach) if each})
+def try_path(endpoint: str, probing: Probing) -> Path:
     host, port = split_endpoint(endpoint) or (endpoint, 0)
+    seconds = min(0.6 * (probing.timeout or SECONDS), probing.patience)
     deadline = time.monotonic() + seconds
     lookup = look_up(host)
     # A slow look-up must not leave so little time that an open port passes for a filtered one.
@@ -80,7 +87,20 @@ def _connect(ip: str, port: int, seconds: float) -> str:
         return "no route"
 
 
-def try_loop(ip: str | None) -> Fact[Loop]:
+@probe("nccl_loop", TRIED, child="software")
+def try_nccls_address(sockets: Sockets, job: Job) -> Fact[Loop]:
+    return _try_loop(sockets.bootstrap.ip if sockets.bootstrap else None, job)
+
+
+@probe("gloo_loop", TRIED, child="host name")
+def try_gloos_address(gloo: Gloo, job: Job) -> Fact[Loop]:
+    return _try_loop(next(iter(gloo.ips), None), job)
+
+
+def _try_loop(ip: str | None, job: Job) -> Fact[Loop]:
+    """Without a job, preflight connects to nothing at all."""
+    if job.nnodes == 1 and job.nproc_per_node in ("1", "auto") and "ranks" in job.guessed:
+        return Absent("no job with several ranks was named")
     if ip is None or (is_link_local(ip) and ":" in ip):
         return Absent("the job has no address to listen on")
     with socket.socket(_family(ip)) as listener:
@@ -89,7 +109,9 @@ def try_loop(ip: str | None) -> Fact[Loop]:
         return Loop(ip, _connect(ip, listener.getsockname()[1], _LOOP_SECONDS))
 
 
-def read_port(port: int) -> Port:
+@probe("ports", TRIED, questions=lambda job: {str(job.master_port): "master port"} if job.master_port else {})
+def read_port(number: str) -> Port:
+    port = int(number)
     # Where only the IPv6 wildcard is taken, the store falls back to this one.
     error = _bind_error("0.0.0.0", port)
     if not error:

@@ -6,15 +6,23 @@ import contextlib
 import socket
 from typing import Any
 
+from preflight.facts import Failed
+from preflight.facts.job import Job
 from preflight.facts.network import Routing
 from preflight.predict.addresses import in_subnet, is_ipv6, is_loopback
+from preflight.probes import CONTAINER, Probing, probe
 from preflight.probes.network.reach import look_up
 
 _UNICAST = 1
 _ARPHRD_INFINIBAND = 32
 
 
-def read_routing(master: str | None) -> Routing:
+def on_one_node(job: Job, probing: Probing) -> Failed | None:
+    return None if job.nnodes > 1 or probing.thorough else Failed("not probed for a single-node job")
+
+
+@probe("routing", CONTAINER, child="netlink", unless=on_one_node)
+def read_routing(job: Job) -> Routing:
     from pyroute2 import IPRoute
 
     with IPRoute() as netlink:
@@ -27,7 +35,7 @@ def read_routing(master: str | None) -> Routing:
             for each in families
             for rule in netlink.get_rules(family=each)
         ]
-        to_master = _towards(netlink, master, routes) if master else None
+        to_master = _towards(netlink, job.master_addr, routes) if job.master_addr else None
 
     kinds = {names[link["index"]]: kind for link in links if (kind := _kind(link))}
     selectors += [names[link["index"]] for link in links if kinds.get(names.get(link.get_attr("IFLA_MASTER"))) == "vrf"]

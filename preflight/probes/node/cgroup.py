@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 
 from preflight.facts import Fact, Failed
-from preflight.facts.node import Cgroup, Quota
+from preflight.facts.node import Cgroup, HugePages, Quota
+from preflight.probes import CONTAINER, probe
 from preflight.probes.node.mounts import unescaped
 from preflight.probes.root import Root
 from preflight.text import page_label
@@ -16,7 +17,8 @@ _UNLIMITED = 1 << 62
 _UNIFIED = ""
 
 
-def read_cgroup(root: Root, huge_page_size: int | None, pid: str = "self") -> Fact[Cgroup]:
+@probe("cgroup", CONTAINER)
+def read_cgroup(root: Root, hugepages: Fact[HugePages], *, pid: str = "self") -> Fact[Cgroup]:
     folders = _folders(root, pid)
     if not folders:
         return Failed("no cgroup file system is mounted")
@@ -30,7 +32,7 @@ def read_cgroup(root: Root, huge_page_size: int | None, pid: str = "self") -> Fa
         )
 
     def huge(kind: str) -> Quota | None:
-        stem = f"hugetlb.{page_label(huge_page_size)}.{kind}" if huge_page_size else ""
+        stem = f"hugetlb.{page_label(hugepages.page_size)}.{kind}" if isinstance(hugepages, HugePages) else ""
         v1, v2 = (f"{stem}limit_in_bytes", f"{stem}usage_in_bytes"), (f"{stem}max", f"{stem}current")
         return quota("hugetlb", v1, v2) if stem else None
 

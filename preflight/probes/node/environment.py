@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from preflight.facts.node import Environment
 from preflight.job.torchrun import VARIABLES as TORCHRUN_VARIABLES
+from preflight.probes import CONTAINER, probe
 from preflight.text import without_login
 from preflight.text.redaction import is_secret_name, redact
 
@@ -39,6 +40,7 @@ def could_be_secret(name: str, value: str) -> bool:
     return is_secret_name(name) or bool(re.search(_SUSPECT, name)) or redact(value) != value
 
 
+@probe("environment", CONTAINER)
 def read_environment(variables: Mapping[str, str]) -> Environment:
     prefixes = re.compile(_PREFIXES)
     return Environment(

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import HardwareError, HardwareLog
+from preflight.probes import MACHINE, probe
 from preflight.probes.root import Root
 
 _LONGEST_LOG = 1 << 26
@@ -37,6 +38,7 @@ def read_kernel_log(root: Root) -> Fact[KernelLog]:
     return KernelLog(_xids(lines)) if isinstance(lines, list) else lines
 
 
+@probe("hardware_log", MACHINE, child="node")
 def read_hardware_log(root: Root) -> Fact[HardwareLog]:
     lines = _read_lines(root)
     if not isinstance(lines, list):

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact
 from preflight.facts.node import Limit, Limits, Machine, Process, Runtime, Shm
+from preflight.probes import CONTAINER, MACHINE, probe
 from preflight.probes.root import Root
 
 CAP_IPC_LOCK = 14
@@ -20,6 +21,7 @@ _CLONE3 = 435
 _GET_MEMPOLICY = {"x86_64": 239, "aarch64": 236, "ppc64le": 260}
 
 
+@probe("machine", MACHINE)
 def read_machine(root: Root) -> Machine:
     system = os.uname()
     return Machine(
@@ -37,8 +39,11 @@ def _physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def read_runtime(root: Root, variables: Mapping[str, str], mountinfo: str | None = None) -> Runtime:
+@probe("runtime", CONTAINER)
+def read_runtime(root: Root, variables: Mapping[str, str], *, mountinfo: str | None = None) -> Runtime:
     """Markers nest, and images carry stale ones, so the innermost and most telling come first."""
+    # The launch line may clear the job's variables, which takes it out of no container.
+    variables = variables if mountinfo else {**os.environ, **variables}
     mounts = (mountinfo or root.text("/proc/self/mountinfo", 1 << 18)).split("\n")
     root_mount = next((line for line in mounts if line.split(" ")[4:5] == ["/"]), "")
     if {"APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"} & variables.keys() or root.exists("/.singularity.d"):
@@ -56,6 +61,7 @@ def read_runtime(root: Root, variables: Mapping[str, str], mountinfo: str | None
     return Runtime(name, slurm="SLURM_JOB_ID" in variables)
 
 
+@probe("process", CONTAINER)
 def read_process(root: Root) -> Process:
     return Process(
         uid=os.geteuid(),
@@ -90,6 +96,7 @@ def _starts_a_thread() -> bool:
     return True
 
 
+@probe("limits", CONTAINER)
 def read_limits() -> Limits:
     def limit(which: int) -> Limit:
         return Limit(*(None if value < 0 else value for value in resource.getrlimit(which)))
@@ -110,7 +117,8 @@ def read_limits_of(root: Root, pid: str) -> Limits:
     return Limits(*map(limit, ("locked memory", "open files", "stack size", "processes")))
 
 
-def read_shm(root: Root, try_writing: bool = True) -> Fact[Shm]:
+@probe("shm", CONTAINER, child="node")
+def read_shm(root: Root, *, try_writing: bool = True) -> Fact[Shm]:
     folder = root.path("/dev/shm")
     if not os.path.isdir(folder):
         return Absent("there is no /dev/shm")

@@ -8,6 +8,7 @@ import struct
 
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import Pci, PciDevice
+from preflight.probes import MACHINE, probe
 from preflight.probes.root import Root
 
 _DEVICES = "/sys/bus/pci/devices"
@@ -20,6 +21,7 @@ _ACS_CAPABILITY = 0x000D
 _ACS_REDIRECTS = 0b1100
 
 
+@probe("pci", MACHINE, child="GPU devices")
 def read_pci(root: Root) -> Fact[Pci]:
     addresses = root.names(_DEVICES)
     if not addresses:

@@ -7,7 +7,8 @@ import os
 from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact
-from preflight.facts.site import Clock, CommandOutcome, Folder, Require, Services
+from preflight.facts.site import Clock, CommandOutcome, Folder, History, Policy, Services
+from preflight.probes import CONTAINER, MACHINE, Probing, probe
 from preflight.probes.node.mounts import file_systems
 from preflight.probes.root import Root
 from preflight.text import KIB
@@ -15,17 +16,19 @@ from preflight.text.redaction import redact
 
 _CACHE_VARIABLES = ("HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
 _TIME_ERROR = 5
+_FORGOTTEN = Absent("only the Slurm commands remember earlier runs")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def usual_folders(variables: Mapping[str, str]) -> list[str]:
-    """Where a job puts temporary files and caches."""
+def _folders(variables: Mapping[str, str], policy: Policy) -> dict[str, str]:
+    """Temporary files and caches, and what the site requires: a child each, so that one dead server hides no other."""
     home_cache = [f"{variables['HOME']}/.cache"] if "HOME" in variables and "XDG_CACHE_HOME" not in variables else []
-    folders = (variables.get("TMPDIR") or "/tmp", *map(variables.get, _CACHE_VARIABLES), *home_cache)
-    return list(dict.fromkeys(filter(None, folders)))
+    usual = (variables.get("TMPDIR") or "/tmp", *map(variables.get, _CACHE_VARIABLES), *home_cache)
+    return {path: "node" for path in usual if path} | {path: path for path in policy.require.paths}
 
 
-def read_folder(path: str, tries_writing: bool = False) -> Fact[Folder]:
+@probe("folders", CONTAINER, questions=_folders)
+def read_folder(path: str, policy: Policy) -> Fact[Folder]:
     try:
         # The final dot makes an automounter mount it.
         space = os.statvfs(f"{path}/.")
@@ -37,7 +40,7 @@ def read_folder(path: str, tries_writing: bool = False) -> Fact[Folder]:
         os.path.realpath(path) in file_systems(Root()),
         space.f_bavail * space.f_frsize if is_counted else None,
         space.f_favail if is_counted and space.f_files else None,
-        _write_error(path) if tries_writing else None,
+        _write_error(path) if path in policy.require.writable else None,
     )
 
 
@@ -51,7 +54,9 @@ def _write_error(path: str) -> str:
     return ""
 
 
-def read_services(root: Root, require: Require) -> Services:
+@probe("services", MACHINE, child="node")
+def read_services(root: Root, policy: Policy) -> Services:
+    require = policy.require
     running: set[str] = set()
     if require.processes:
         import psutil
@@ -65,6 +70,7 @@ def read_services(root: Root, require: Require) -> Services:
     )
 
 
+@probe("clock", MACHINE, child="node")
 def read_clock() -> Clock:
     # A zeroed struct timex asks and changes nothing.
     state = ctypes.CDLL(None, use_errno=True).adjtimex(ctypes.create_string_buffer(512))
@@ -73,13 +79,24 @@ def read_clock() -> Clock:
     return Clock(state != _TIME_ERROR)
 
 
-def run_command(line: str) -> CommandOutcome:
+@probe("commands", MACHINE, questions=lambda probing: {name: f"{name} command" for name in probing.commands})
+def run_command(name: str, probing: Probing) -> CommandOutcome:
     import subprocess
 
     variables = {"PATH": _SYSTEM_PATH, **os.environ}
     finished = subprocess.run(
-        ["/bin/sh", "-c", line.encode()], cwd="/", env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ["/bin/sh", "-c", probing.commands[name].encode()],
+        cwd="/",
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
     # With the lines before it, since one of them may say that the last is a secret.
     ending = redact(finished.stdout.strip()[-64 * KIB :].decode(errors="surrogateescape"), variables)
     return CommandOutcome(finished.returncode, ending.rpartition("\n")[2][:300])
+
+
+@probe("history", MACHINE, unrecorded=_FORGOTTEN)
+def no_history() -> Fact[History]:
+    """A health check puts what it remembers in this place."""
+    return _FORGOTTEN

@@ -5,15 +5,26 @@ from __future__ import annotations
 import ctypes
 import os
 from ctypes import byref, c_int
+from functools import cache
 
 from preflight.facts import Absent, Fact
-from preflight.facts.gpu import Cuda, CudaDevice
+from preflight.facts.gpu import Cuda, CudaDevice, Exercise, Nvml
+from preflight.probes import DRIVER_SECONDS, TRIED, Probing, probe
 from preflight.probes.loader import Loader
+from preflight.probes.nvidia.cuda_work import Workbench
 
 LIBRARY = "libcuda.so.1"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
+@probe(
+    "cuda",
+    TRIED,
+    child="CUDA",
+    seconds=DRIVER_SECONDS,
+    unless=lambda loader: loader.surely_lacks(LIBRARY),
+    as_the_job=True,
+)
 def read_cuda(loader: Loader) -> Fact[Cuda]:
     found = loader.find(LIBRARY)
     if not found:
@@ -51,3 +62,24 @@ def _device(cuda: ctypes.CDLL, number: int) -> CudaDevice:
     digits = raw.raw.hex()
     uuid = "-".join(("GPU", digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
     return CudaDevice(uuid if has_uuid else "", (major, minor) if major and minor is not None else None)
+
+
+def _no_work(probing: Probing, cuda: Fact[Cuda], nvml: Fact[Nvml]) -> Absent | None:
+    """Asking for both puts the work after them, so that its contexts do not count as another process's memory."""
+    if not probing.deep:
+        return Absent("only with --deep")
+    has_device = isinstance(cuda, Cuda) and cuda.devices and not getattr(nvml, "hung", False)
+    return None if has_device else Absent("CUDA offers no device")
+
+
+_workbench = cache(Workbench)
+
+
+@probe("kernels", TRIED, child="GPU work", seconds=DRIVER_SECONDS, unless=_no_work, as_the_job=True)
+def run_kernels(cuda: Cuda) -> Exercise:
+    return _workbench(cuda).run_kernels()
+
+
+@probe("copies", TRIED, child="GPU work", seconds=DRIVER_SECONDS, unless=_no_work)
+def copy_between_pairs(cuda: Cuda, kernels: Fact[Exercise]) -> Exercise:
+    return _workbench(cuda).copy_between_pairs()

@@ -6,7 +6,12 @@ import errno
 import os
 import re
 
-from preflight.facts.gpu import GpuKernel
+from preflight.facts import Absent, Fact
+from preflight.facts.gpu import GpuKernel, KernelLog, Pci
+from preflight.probes import CONTAINER, MACHINE, probe
+from preflight.probes.loader import Loader
+from preflight.probes.node.kernel_log import read_kernel_log
+from preflight.probes.nvidia.nvml import LIBRARY
 from preflight.probes.root import Root
 
 _PEER_MEMORY = {
@@ -16,6 +21,7 @@ _PEER_MEMORY = {
 }
 
 
+@probe("gpu_kernel", CONTAINER, child="GPU devices")
 def read_gpu_kernel(root: Root) -> GpuKernel:
     banner = root.text("/proc/driver/nvidia/version").partition("\n")[0]
     version = re.search(r"\s([0-9]{3,}(\.[0-9]+){1,2})(\s|$)", banner)
@@ -36,3 +42,10 @@ def _access_error(path: str) -> str:
 
     libc = ctypes.CDLL(None, use_errno=True)
     return errno.errorcode[ctypes.get_errno()] if libc.access(os.fsencode(path), os.R_OK | os.W_OK) else ""
+
+
+@probe("kernel_log", MACHINE, child="GPU devices")
+def read_xids(root: Root, gpu_kernel: Fact[GpuKernel], pci: Fact[Pci], loader: Loader) -> Fact[KernelLog]:
+    has_driver = isinstance(gpu_kernel, GpuKernel) and bool(gpu_kernel.module_version or gpu_kernel.nodes)
+    has_gpu = has_driver or (isinstance(pci, Pci) and pci.gpus) or loader.find(LIBRARY)
+    return read_kernel_log(root) if has_gpu else Absent("no NVIDIA GPU")

@@ -8,6 +8,7 @@ from typing import Any
 
 from preflight.facts import Absent, Fact
 from preflight.facts.gpu import NVSWITCH, Gpu, NvlinkFabric, Nvml
+from preflight.probes import CONTAINER, DRIVER_SECONDS, probe
 from preflight.probes.loader import Loader
 
 LIBRARY = "libnvidia-ml.so.1"
@@ -23,6 +24,14 @@ _MOST_NVLINKS = 36
 _SLOWDOWNS = 0x20 | 0x8 | 0x40 | 0x80
 
 
+@probe(
+    "nvml",
+    CONTAINER,
+    child="NVML",
+    seconds=DRIVER_SECONDS,
+    unless=lambda loader: loader.surely_lacks(LIBRARY),
+    as_the_job=True,
+)
 def read_nvml(loader: Loader) -> Fact[Nvml]:
     found = loader.find(LIBRARY)
     if not found:

@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from preflight.facts import Absent, Fact
+from preflight.facts.job import Job
 from preflight.facts.software import EntryScript
+from preflight.probes import IMAGE, probe
 from preflight.probes.program.python import which
 from preflight.probes.root import Root
 
@@ -20,7 +22,9 @@ _JUDGED = r"NCCL_(SOCKET_(IF|FAM)|IB_(HCA|DISABLE|GID)|NET(_PLUGIN)?$|COMM_ID|AL
 _USES = {"torch.compile": "compile", "triton": "compile", "jax": "grpc", "tensorflow": "grpc"}
 
 
-def read_entry_script(name: str | None, variables: Mapping[str, str]) -> Fact[EntryScript]:
+@probe("entry_script", IMAGE, child="software")
+def read_entry_script(job: Job, variables: Mapping[str, str]) -> Fact[EntryScript]:
+    name = job.entry_script
     path = name and (name if os.path.isfile(name) else which(name, variables))
     if not (name and path):
         return NOT_FOUND

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact
 from preflight.facts.software import EntryScript, Jit
+from preflight.probes import IMAGE, probe
 from preflight.probes.node.mounts import file_systems
 from preflight.probes.program.python import which
 from preflight.probes.root import Root
 
 
-def read_jit(script: EntryScript, root: Root, variables: Mapping[str, str]) -> Fact[Jit]:
-    if "compile" not in script.uses:
+@probe("jit", IMAGE, child="software")
+def read_jit(entry_script: EntryScript, root: Root, variables: Mapping[str, str]) -> Fact[Jit]:
+    if "compile" not in entry_script.uses:
         return Absent("the entry script compiles no kernels")
     home = variables.get("TRITON_HOME") or variables.get("HOME") or os.path.expanduser("~")
     cache = os.path.realpath(variables.get("TRITON_CACHE_DIR") or f"{home}/.triton/cache")

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.software import NcclFiles, NcclLibrary, NcclTargets, NetPlugin, Python, Torch
-from preflight.predict.nccl_settings import Settings
+from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_sockets import comm_id_host
+from preflight.probes import CONTAINER, IMAGE, TRIED, probe
 from preflight.probes.loader import Found, Loader
 from preflight.probes.network.reach import look_up
 from preflight.probes.program import elf
@@ -24,6 +25,7 @@ _STRINGS = rb"NCCL version [0-9]+\.[0-9]+\.[0-9]+|NCCL_[A-Z0-9_]+(?=\0)"
 _NOT_VARIABLES = r"NCCL_GIN_CONNECTION_.*|.*_INITIALIZER"
 
 
+@probe("nccl_library", IMAGE, child="software")
 def read_nccl_library(python: Fact[Python], torch: Fact[Torch], loader: Loader) -> Fact[NcclLibrary]:
     found = _locate(known(python), known(torch), loader)
     if not found:
@@ -51,6 +53,7 @@ def _locate(python: Python | None, torch: Torch | None, loader: Loader) -> Found
     return loader.find(_SONAME, dynamic.rpath, dynamic.runpath, wheels)
 
 
+@probe("nccl_files", CONTAINER, child="software")
 def read_nccl_files(root: Root, variables: Mapping[str, str]) -> NcclFiles:
     passwd_home = None
     with contextlib.suppress(KeyError):
@@ -61,6 +64,7 @@ def read_nccl_files(root: Root, variables: Mapping[str, str]) -> NcclFiles:
     return NcclFiles(*(read_config(root, path, "(?i)CCL_") if path else None for path in paths))
 
 
+@probe("nccl_targets", TRIED, child="software")
 def read_nccl_targets(settings: Settings, root: Root) -> NcclTargets:
     paths = filter(None, map(settings.text, ("NCCL_TOPO_FILE", "NCCL_GRAPH_FILE")))
     readable = {path: os.path.isfile(root.path(path)) and os.access(root.path(path), os.R_OK) for path in paths}
@@ -68,8 +72,9 @@ def read_nccl_targets(settings: Settings, root: Root) -> NcclTargets:
     return NcclTargets(readable, {host: look_up(host)} if host else {})
 
 
-def read_net_plugin(settings: Settings, version: tuple[int, ...], loader: Loader) -> Fact[NetPlugin]:
-    setting = settings.text("NCCL_NET_PLUGIN")
+@probe("net_plugin", IMAGE, child="software")
+def read_net_plugin(settings: Settings, nccl_version: NcclVersion, loader: Loader) -> Fact[NetPlugin]:
+    setting, version = settings.text("NCCL_NET_PLUGIN"), nccl_version.number
     names = ["libnccl-net.so"] if setting is None else []
     for entry in filter(None, (setting or "").split(",") if version >= (2, 27, 3) else [setting]):
         names += [entry] if version > (2, 21, 5) else []

@@ -9,9 +9,12 @@ from collections.abc import Mapping
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.job import Job
 from preflight.facts.software import Python
+from preflight.probes import IMAGE, probe
+from preflight.probes.root import Root
 
 
-def read_python(job: Job, variables: Mapping[str, str], may_run_wrapper: bool) -> Fact[Python]:
+@probe("python", IMAGE, child="software")
+def read_python(job: Job, variables: Mapping[str, str], root: Root) -> Fact[Python]:
     if job.python:
         executable = which(job.python, variables)
         if not executable:
@@ -23,7 +26,8 @@ def read_python(job: Job, variables: Mapping[str, str], may_run_wrapper: bool) -
     if not executable:
         return Absent("no Python is on PATH")
     if _first_line(executable).startswith("#!"):
-        if guessed and not may_run_wrapper:
+        # A wrapper such as pyenv's takes longer than all the rest, which only a GPU node repays.
+        if guessed and not root.exists("/dev/nvidiactl"):
             return Failed(f"{executable} is a wrapper script; name the job's Python with --python")
         executable = _behind_wrapper(executable, variables)
     return Python(executable, _search_path(executable, variables), guessed)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from preflight.facts import Absent, Fact
 from preflight.facts.software import Python, Shadow, Torch, Wheels
+from preflight.probes import IMAGE, probe
 from preflight.probes.loader import Loader
 from preflight.probes.program import elf
 from preflight.probes.root import Root
@@ -15,6 +16,7 @@ from preflight.probes.root import Root
 _FILES = Root()
 
 
+@probe("torch", IMAGE, child="software")
 def read_torch(python: Python) -> Fact[Torch]:
     site = next((site for site in python.search_path if _FILES.exists(f"{site}/torch/version.py")), None)
     if site is None:
@@ -59,6 +61,7 @@ def _wanted_nccl(site: str) -> str | None:
     return None
 
 
+@probe("wheels", IMAGE, child="software")
 def read_wheels(python: Python, torch: Fact[Torch], loader: Loader) -> Wheels:
     nccl: dict[str, str] = {}
     # Wheels collide only within one folder, and only the first folder's are loaded.

@@ -6,8 +6,10 @@ import contextlib
 import ctypes
 import os
 
-from preflight.facts import Absent, Fact
+from preflight.facts import Absent, Fact, known
+from preflight.facts.node import HugePages
 from preflight.facts.software import Ucx, UcxFiles
+from preflight.probes import CONTAINER, IMAGE, Probing, probe
 from preflight.probes.loader import Loader
 from preflight.probes.program.config_files import read_config
 from preflight.probes.root import Root
@@ -22,8 +24,15 @@ def find_ucx(root: Root, loader: Loader) -> Fact[Ucx]:
     return Ucx(found.path, None) if found else Absent("no UCX was found")
 
 
-def with_version(ucx: Ucx) -> Ucx:
-    """Only the loaded library tells its version, so this is left until something depends on it."""
+@probe("ucx", IMAGE, child="UCX")
+def read_ucx(
+    root: Root, loader: Loader, ucx_files: UcxFiles, hugepages: Fact[HugePages], probing: Probing
+) -> Fact[Ucx]:
+    """Only the loaded library tells its version, so that is left unless something depends on it."""
+    ucx, is_set = find_ucx(root, loader), any(name.startswith("UCX_") for name in loader.variables)
+    is_set = is_set or any("UCX_NET_DEVICES" in line for file in ucx_files.files for line in file.lines)
+    if not (isinstance(ucx, Ucx) and (is_set or probing.thorough or getattr(hugepages, "available", False))):
+        return ucx
     numbers = [ctypes.c_uint() for _ in range(3)]
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(ucx.path).ucp_get_version(*map(ctypes.byref, numbers))
@@ -31,7 +40,9 @@ def with_version(ucx: Ucx) -> Ucx:
     return ucx
 
 
-def read_ucx_files(root: Root, ucx: Ucx | None, loader: Loader) -> UcxFiles:
+@probe("ucx_files", CONTAINER, child="UCX")
+def read_ucx_files(root: Root, loader: Loader) -> UcxFiles:
+    ucx = known(find_ucx(root, loader))
     beside = os.path.normpath(f"{os.path.dirname(ucx.path)}/../etc/ucx") if ucx else None
     is_system = ucx is None or ucx.path.startswith(("/usr/lib", "/lib"))
     variables = loader.variables

@@ -9,6 +9,7 @@ import socket
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.rdma import SWITCH_PORT_GBPS, Gid, Rdma, RdmaDevice, RdmaPort
 from preflight.facts.site import Counters
+from preflight.probes import CONTAINER, MACHINE, probe
 from preflight.probes.root import Root
 
 _DEVICES = "/sys/class/infiniband"
@@ -18,6 +19,7 @@ _ACCESS = {"": "open", "ENOENT": "missing", "ENOTDIR": "missing", "EACCES": "den
 _INFINIBAND_SLOTS = 16
 _SWITCH_MARK = "SMDL=SW_MNG"
 _VPD_BYTES = 1024
+_UNCOUNTED = Absent("only the Slurm commands read the counters")
 _COUNTERS = (
     "link_downed",
     "symbol_error",
@@ -27,19 +29,28 @@ _COUNTERS = (
 )
 
 
-def has_rdma_class(root: Root) -> bool:
-    """Without it, reading the devices asks no driver and so cannot hang."""
-    return root.exists(_DEVICES)
+def without_devices(root: Root) -> Absent | Failed | None:
+    """Listing them asks no driver, and so cannot hang."""
+    if root.names(_DEVICES):
+        return None
+    return Absent("no RDMA device") if root.names("/sys/class") else Failed("/sys is not mounted")
 
 
+@probe("rdma", CONTAINER, child="RDMA", unless=without_devices)
 def read_rdma(root: Root) -> Fact[Rdma]:
-    names = root.names(_DEVICES)
-    if not names:
-        return Absent("no RDMA device") if root.names("/sys/class") else Failed("/sys is not mounted")
+    if reason := without_devices(root):
+        return reason
     nodes = {root.text(f"{_VERBS}/{entry}/ibdev"): f"/dev/infiniband/{entry}" for entry in root.names(_VERBS)}
-    return Rdma(tuple(_device(root, name, nodes.get(name, "")) for name in names))
+    return Rdma(tuple(_device(root, name, nodes.get(name, "")) for name in root.names(_DEVICES)))
 
 
+@probe(
+    "counters",
+    MACHINE,
+    child="RDMA counters",
+    unless=lambda probing: None if probing.counters else _UNCOUNTED,
+    unrecorded=_UNCOUNTED,
+)
 def read_counters(root: Root) -> Counters:
     """Each is a question to the adapter's firmware, so they are read only where their growth is followed."""
     ports = {}

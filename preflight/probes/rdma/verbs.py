@@ -8,8 +8,10 @@ import os
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 
 from preflight.facts import Absent, Fact
-from preflight.facts.rdma import CONNECTION_BYTES, Verbs, VerbsDevice
+from preflight.facts.rdma import CONNECTION_BYTES, Rdma, Verbs, VerbsDevice
+from preflight.probes import TRIED, probe
 from preflight.probes.loader import Loader
+from preflight.probes.rdma.devices import without_devices
 
 _ACCESS_LOCAL_WRITE = 1
 _SIGNATURES = {
@@ -24,7 +26,8 @@ _SIGNATURES = {
 }
 
 
-def read_verbs(loader: Loader) -> Fact[Verbs]:
+@probe("verbs", TRIED, child="RDMA", unless=without_devices, as_the_job=True)
+def read_verbs(rdma: Rdma, loader: Loader) -> Fact[Verbs]:
     names = filter(None, (loader.variables.get("NCCL_IBVERBS_LIB"), "libibverbs.so", "libibverbs.so.1"))
     found = next(filter(None, map(loader.find, names)), None)
     if not found:

@@ -7,8 +7,8 @@ from preflight.containers.readers.engine_defaults import read_engine_defaults
 from preflight.containers.readers.files import read_files
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
+from preflight.engine.snapshots import dump_snapshot, load_snapshot
 from preflight.probes.root import Root
-from preflight.system.files import dump_snapshot, load_snapshot
 
 host = load_snapshot("host.json")
 for file in [*Path().glob("*.line"), *Path().glob("*.inspect")]:

@@ -1,0 +1,46 @@
+"""What a check is. All that the rest of preflight needs to know of one stands on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from preflight.findings import Finding
+
+# Blames that depend on where preflight runs: the container if there is one, else the second.
+CONTAINER_OR_NODE = "container|node"
+CONTAINER_OR_JOB = "container|job"
+
+
+class Check(NamedTuple):
+    id: str
+    function: Callable[..., Finding]
+    blame: str
+    docstring: str
+    # The checks whose failure would explain this one's, so that it is skipped.
+    after: Sequence[str] = ()
+    # Premises from `predict.premises`. Where one is in doubt, a `fail` becomes a `warn`.
+    assumes: Sequence[str] = ()
+    # Whether a failure takes the node out of service, unless the site's policy says otherwise. It is for hardware
+    # alone: nothing that a user or one file server could cause on every node at once.
+    drains: bool = False
+    # It tells of something that happened, and so holds a node until a reboot or an administrator's resume.
+    is_event: bool = False
+    # It asks what the node has, not what share of it a container gets, so it is put to the host.
+    asks_the_host: bool = False
+    # The settings of a container that it rests on. Where one has to be assumed, it neither fails nor passes.
+    rests_on: Sequence[str] = ()
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
+
+    @property
+    def page(self) -> str:
+        """The docstring, unindented. Its first line is the check's title."""
+        return "\n".join(line.removeprefix("    ") for line in self.docstring.strip().split("\n"))
+
+
+def check(id: str, *, blame: str, **traits: Any) -> Callable[[Callable[..., Finding]], Check]:
+    """Declares a check. `traits` are the other fields of `Check`."""
+    return lambda function: Check(id, function, blame, function.__doc__ or id, **traits)
