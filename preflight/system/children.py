@@ -146,15 +146,18 @@ def hang_on(lifeline: int) -> None:
 
 
 def _isolate(writer: int, lifeline: int) -> None:
-    # Both go out of the way first, since either may stand where the other belongs.
-    copies = [fcntl.fcntl(each, fcntl.F_DUPFD, _LIFELINE_DESCRIPTOR + 1) for each in (writer, lifeline)]
-    for copy, place in zip(copies, (_RESULT_DESCRIPTOR, _LIFELINE_DESCRIPTOR)):
-        os.dup2(copy, place, inheritable=False)
     try:
         highest = max(map(int, os.listdir("/proc/self/fd")))
     except OSError:
         highest = min(os.sysconf("SC_OPEN_MAX"), 1 << 16)
-    os.closerange(_LIFELINE_DESCRIPTOR + 1, highest + 1)
+    low, high = sorted((writer, lifeline))
+    for first, end in ((3, low), (low + 1, high), (high + 1, highest + 1)):
+        os.closerange(first, end)
+    # Both go out of the way, since either may stand where the other belongs.
+    copies = [fcntl.fcntl(each, fcntl.F_DUPFD, _LIFELINE_DESCRIPTOR + 1) for each in (writer, lifeline)]
+    for copy, place in zip(copies, (_RESULT_DESCRIPTOR, _LIFELINE_DESCRIPTOR)):
+        os.dup2(copy, place, inheritable=False)
+    os.closerange(_LIFELINE_DESCRIPTOR + 1, max(high, *copies) + 1)
     os.closerange(0, _RESULT_DESCRIPTOR)
     with contextlib.suppress(OSError):
         for _ in range(_RESULT_DESCRIPTOR):

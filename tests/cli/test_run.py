@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -185,6 +186,7 @@ def test_files_that_are_descriptors_are_read_and_written():
     "variables",
     [
         {"PYTHONHOME": "/another/python"},
+        {"PYTHONEXECUTABLE": "/usr/bin/python3", "__PYVENV_LAUNCHER__": "/usr/bin/python3"},
         {"PYTHONPATH": "{folder}/stdlib"},
         {"PYTHONPATH": "{folder}/project"},
         {"PYTHONIOENCODING": "none", "PYTHONWARNINGS": "error", "PYTHONINSPECT": "1", "PYTHONPLATLIBDIR": "lib9"},
@@ -213,3 +215,18 @@ def test_the_command_works_through_a_link_and_starts_the_job_when_its_python_is_
     moved = shutil.copy(PREFLIGHT, tree(tmp_path, {"preflight-python": "#!/gone/python\n"}))
     assert subprocess.check_output([moved, "run", "--strict", *STARTED]) == b"started\n"
     assert [subprocess.call([moved, *words]) for words in (["check"], ["slurm", "prolog"])] == [3, 0]
+
+
+def test_an_installation_that_has_lost_its_files_starts_the_job(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    for script in (PREFLIGHT, f"{PREFLIGHT}-python"):
+        copy = Path(shutil.copy(script, tmp_path / "bin"))
+    copy.write_text(f"#!{tmp_path}/bin/python\n" + copy.read_text().partition("\n")[2])
+    finished = subprocess.run([tmp_path / "bin/preflight", "run", "--", "env"], capture_output=True, text=True)
+    assert ("PATH=" in finished.stdout, "_PREFLIGHT" in finished.stdout) == (True, False)
+    assert "install preflight again" in finished.stderr
+
+
+def test_many_variables_under_a_small_stack_limit_stop_nothing():
+    line = f"ulimit -s 512; exec {PREFLIGHT} run --warn-only -- printenv BIG"
+    assert len(subprocess.check_output(line, shell=True, env=clean_environment(BIG="x" * 70_000))) == 70_001

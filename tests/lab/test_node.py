@@ -37,12 +37,13 @@ def test_a_hostile_box_still_gets_a_report(lab):
         cd $OUT; record bare env -i $'NCCL_ALGO=\\xff' $(command -v preflight) --format json
         record few-files prlimit --nofile=12 preflight --format json
         record no-forks as_nobody prlimit --nproc=1 preflight --format json
+        record no-forks-run as_nobody prlimit --nproc=1 preflight run --warn-only -- echo started
         mount -t tmpfs none /proc; record no-proc preflight run -- echo started"""
     )
     assert {"gpu.bus", "limits.pids"} <= set(lab.report("bare").having("unknown"))
     assert "net.hostname" not in lab.report("few-files").having("unknown")
     assert "net.hostname" in lab.report("no-forks").having("unknown")
-    assert lab.output("no-proc").startswith("started")
+    assert lab.output("no-proc").startswith("started") and lab.output("no-forks-run").startswith("started")
 
 
 def test_as_pid_1_sigterm_ends_it_and_then_reaches_the_job(lab, with_gpus):
@@ -50,11 +51,15 @@ def test_as_pid_1_sigterm_ends_it_and_then_reaches_the_job(lab, with_gpus):
     lab.run(
         f"""without_dns
         terminate() {{
-            unshare --pid --fork "$@" & outer=$!
-            sleep 2; kill -TERM $(cat /proc/$outer/task/$outer/children); wait $outer
+            unshare --pid --fork "${{@:2}}" & outer=$!
+            # until it has a child of this name
+            until read -r inner </proc/$outer/task/$outer/children; grep -qs "($1) . $inner " /proc/[0-9]*/stat; do
+                sleep 0.1
+            done
+            kill -TERM $inner; wait $outer
         }}
-        record checking terminate env {hanging} preflight run -- true
-        record running terminate preflight run -- sh -c 'trap "echo $$ got it; exit 7" TERM; sleep 60 & wait'"""
+        record checking terminate preflight env {hanging} preflight run -- true
+        record running terminate sleep preflight run -- sh -c 'trap "echo $$ got it; exit 7" TERM; sleep 60 & wait'"""
     )
     assert (lab.status("checking"), lab.status("running")) == (143, 7)
     assert lab.output("running").startswith("1 got it")
