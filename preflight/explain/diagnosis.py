@@ -26,9 +26,11 @@ class Line(NamedTuple):
     @property
     def quote(self) -> str:
         """The text without secrets, or as much of it around the match as a person will read."""
-        text, column = " ".join(self.text.split()), max(self.column - 1, 0)
+        # A tab may be all that marks a value as a secret's.
+        text = re.sub(r"\s+", lambda gap: "\t" if "\t" in gap[0] else " ", self.text.strip())
+        column = max(self.column - 1, 0)
         head, tail = re.sub(_AFTER_A_CUT, "…", text[:column]), re.sub(_BEFORE_A_CUT, "…", text[column:])
-        text, column = redact(head + tail), len(redact(head))
+        text, column = redact(head + tail).replace("\t", " "), len(redact(head))
         start = max(0, min(column - _LONGEST_QUOTE // 3, len(text) - _LONGEST_QUOTE))
         end = start + _LONGEST_QUOTE
         return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

@@ -119,3 +119,7 @@ def test_what_cannot_be_read_is_one_line_and_status_2(tmp_path, capsys, name, ca
     assert run_cli(["explain", str(tmp_path / name)]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_a_secret_after_a_tab_is_not_quoted(run):
+    assert "CUDA out of memory hf_token ***" in run("RuntimeError: CUDA out of memory hf_token\thunter2\n")

@@ -32,6 +32,14 @@ https://example.org/a?X-Amz-Signature=§&part=1&sig=§
 curl -H "Authorization: Bearer §" -H 'X-Api-Key: §' -u me:§ example.org
 {'Authorization': 'Basic §'}
 docker login -u me -p § example.org
+docker run -e DB_PW=§ -e SSHPASS=§ -e PGPASS=§ -e OPENAI_API_KEYS=§ -e HF_TOKENS=§ image
+train.py --hf_token_write § --neptune_key § --gemini_key § --api_keys § --db_pw §
+export HF_TOKEN=${HF_TOKEN:-§} A_TOKEN="${A:-${B:-§}}"; : ${WANDB_API_KEY:=§}
+aws configure set aws_secret_access_key § && aws configure set region eu-west-1
+echo § | docker login --password-stdin; echo -n "§" | helm registry login r; docker login r <<< §
+mysql -u root -p§ db; mysqldump -p'§' db
+| hf_token | § | and │ api_key   │ § │
+WANDB_API_KEY => §
 """.strip().split("\n")
 HARMLESS = r"""
 train.py --max_tokens 512 --tokenizer gpt2 --eos_token </s> --pad-token PAD --moe-token-dispatcher-type alltoall
@@ -43,6 +51,11 @@ ssh://git@example.org/a.git http://example.org:8080/a@b me@example.org:path memc
 srun -w login -p gpu
 KeyError: 'lr'; signal: SIGKILL; 35.2 ms/token: 35.2; forward pass: 1234; key: 12345
 Invalid token: it has expired
+train.py --max_tokens 5 --placeholder_token cat-toy --initializer_token person --metric_key acc --num_keys 4096
+MAX_NEW_TOKENS=4096 CACHE_BYPASS=always --metric_key eval_rouge1_fmeasure_mean --input_keys text
+http://localhost:4873/@scope/a docker://registry:5000/a@sha256:0123 http://nexus:8081/a@1.2.3
+mysql -u root -p db; cat file | docker login --password-stdin; echo "$PW" | docker login; set HF_TOKEN first
+HF_TOKEN="${HF_TOKEN:?}" A_TOKEN=`cat file` hf_token='$HF_TOKEN'
 """.strip().split("\n")
 
 
@@ -68,6 +81,11 @@ def test_what_only_looks_like_one_stays(text):
         ('{"password": "a\\"b", "c": 1}', '{"password": "***", "c": 1}'),
         ("s3://id:a/b@c@bucket/x", "s3://id:***@bucket/x"),
         ("--s3-key 0123456789abcdef --text-key column_1", "--s3-key *** --text-key column_1"),
+        ("DB_PASSWORD='$ECRET123' A_PASSWORD=$2b$12$abc", "DB_PASSWORD='***' A_PASSWORD=***"),
+        ("http_proxy=http://me:123/ZQ4@proxy:3128", "http_proxy=http://me:***@proxy:3128"),
+        ("hf_token\thunter2", "hf_token\t***"),
+        (f"wandb login --host https://w.example {'0a' * 20}", "wandb login --host https://w.example ***"),
+        ("--vendor_key k-1a2b3c4d-5e6f-7a8b9c0d", "--vendor_key ***"),
         ("token='cut off", "token='***"),
         *((f"as {start}{'aB3' * 12}.", "as ***.") for start in ("hf_", "ghp_", "glpat-", "sk-", "nvapi-")),
     ],
@@ -84,8 +102,30 @@ def test_awkward_values_and_known_shapes(text, hidden):
         (["HF_TOKEN=abc python t.py"], [("abc", "HF_TOKEN")]),
         (["", "--env=DB_PASS=a b", "", "URL=https://me:pw@host"], [("a b", "DB_PASS"), ("pw", "")]),
         (["-e", "HF_TOKEN", "image", "--token", "--max_tokens", "512", "HF_TOKEN=", "x", "--token"], []),
+        (["-e", "DB_PASSWORD=$ECRET123", "-e", "A_TOKEN=$(x"], [("$ECRET123", "DB_PASSWORD"), ("$(x", "A_TOKEN")]),
         ([], []),
     ],
 )
 def test_secrets_among_words(words, secrets):
     assert [(words[each.word][each.start : each.end], each.name) for each in find_secrets(words)] == secrets
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "export HF_TOKEN=${HF_TOKEN:-§}; : ${WANDB_API_KEY:=§} ${A_TOKEN:?is not set}",
+        'A_TOKEN=`cat tok` B_TOKEN=$(cat "a b") C_TOKEN="$(cat "$(ls)")" D_TOKEN=$my_tok run',
+        'run --token ${TOK:-} --hf_token "$1" --api-key "${KEY:-"§"}" --password §$suffix',
+        "HF_TOKEN=§;run --token §|tee log; (run --token §)>log",
+        'docker login -p "$(cat pw)" && git clone https://me:${pw}@host/a && echo $pw | docker login',
+    ],
+)
+def test_of_a_script_only_literals_are_secrets(script):
+    word = script.replace("§", "hunter2")
+    assert [word[each.start : each.end] for each in find_secrets(["bash", "-c", word])] == ["hunter2"] * script.count(
+        "§"
+    )
+
+
+def test_a_script_has_no_references_in_single_quotes():
+    assert find_secrets(["sh", "-c", "PASSWORD='$ecret' run"]) == [(2, 10, 16, "PASSWORD")]
