@@ -40,6 +40,8 @@ def going_without(fabric: Fabric, remaining: Iterable[Hca], tcp: str = NO_DEVICE
         return "NCCL will go on with fewer ports than it should have"
     if roles:
         return "NCCL will take ports that are not the node's fabric, and will be slow or hang"
+    if fabric.required_by:
+        return f'NCCL will not start, as {fabric.required_by} needs a port: "Failed to initialize any NET plugin"'
     return tcp if fabric.falls_to_tcp else "NCCL cannot use the node's RDMA ports"
 
 

@@ -19,10 +19,9 @@ from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
-from .._shared import going_without
+from .._shared import going_without, remove
 
 _PREMISES = (NCCL, NODES, SETTINGS)
-_TCP_IS_MEANT = SetVariable("NCCL_IB_DISABLE", "1")
 _PASS_DEVICES = PassDevice("/dev/infiniband")
 _STAGE_WORDS = {
     "missing": "listed in /sys, but the device nodes in /dev/infiniband are missing",
@@ -35,6 +34,10 @@ _STAGE_WORDS = {
 def _ports(hcas: Iterable[Hca]) -> str:
     hcas = list(hcas)
     return f"{counted(len(hcas), 'active port')} ({listed(hcas, 4)})"
+
+
+def _settle_for_tcp(fabric: Fabric) -> Fix:
+    return remove(fabric.required_by) if fabric.required_by else SetVariable("NCCL_IB_DISABLE", "1")
 
 
 def _is_no_loss(lost: list[Hca], among: Sequence[Hca]) -> bool:
@@ -63,7 +66,7 @@ def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
                 going_without(fabric, ()),
                 f"the host has {listed(dict.fromkeys(names))} active; the container lists no RDMA device",
                 "the host's devices",
-                fixes=[_PASS_DEVICES._replace(efa=efa), _TCP_IS_MEANT],
+                fixes=[_PASS_DEVICES._replace(efa=efa), _settle_for_tcp(fabric)],
             ).aside(fabric.spared(()) if role == POSSIBLE or fabric.has_nvlink else None)
     return None
 
@@ -77,9 +80,10 @@ def devices(multi_node: Job, fabric: Fabric, rdma: Rdma | None, same_host: Fact[
     devices is fine. With the host's snapshot, this also finds devices that the container does not even list.
     Where TCP is meant, say so with `NCCL_IB_DISABLE=1`.
 
-    Only the loss of the node's fabric fails: its InfiniBand ports, EFA, or Ethernet ports of 100 Gb/s or more that
-    add up to 400 (200 if they are not on the default route), or ports that `NCCL_IB_HCA` names. Losing any other
-    Ethernet card that offers RDMA warns, and so does any loss on a node that may reach its peers over NVLink.
+    Only the loss of the node's fabric fails: its InfiniBand ports, EFA, Ethernet ports of 100 Gb/s or more that have
+    a network of their own or number one for every two GPUs, or ports that `NCCL_IB_HCA` names. Losing any other
+    Ethernet card that offers RDMA warns, and so does any loss in a job that may fit one NVLink domain, unless
+    `NCCL_NET=IB` insists on a port.
     Azure's Ethernet adapter, the ports that manage NVSwitches, and slower storage or management ports beside the
     fabric are not reported.
 
@@ -106,7 +110,7 @@ def devices(multi_node: Job, fabric: Fabric, rdma: Rdma | None, same_host: Fact[
         going_without(fabric, _remaining(fabric)),
         f"{_ports(lost)}: {_STAGE_WORDS[stage]}",
         f"{lost[0].device.node or '/dev/infiniband/uverbs*'}, open for reading and writing",
-        fixes=[*fixes.get(stage, [passing]), _TCP_IS_MEANT],
+        fixes=[*fixes.get(stage, [passing]), _settle_for_tcp(fabric)],
         blame=None if stage == "missing" else CONTAINER_OR_NODE,
     )
     return _weighed(finding, lost, wanted, fabric)
@@ -142,7 +146,7 @@ def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Findin
         error = next(each.open_error for each in verbs.devices if each.name == lost[0].device.name)
         observed = f"libibverbs cannot open {_ports(lost)}: {error}"
         install = [Advice("Install the rdma-core or OFED libraries that match the host's kernel driver.")]
-    return _weighed(fail(summary, observed, fixes=[*install, _TCP_IS_MEANT]), lost, wanted, fabric)
+    return _weighed(fail(summary, observed, fixes=[*install, _settle_for_tcp(fabric)]), lost, wanted, fabric)
 
 
 @check("rdma.registration", blame=CONTAINER_OR_NODE, after=["rdma.verbs", "limits.memlock"], assumes=_PREMISES)

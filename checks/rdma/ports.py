@@ -35,14 +35,14 @@ def _use_only(hcas: Iterable[Hca], fabric: Fabric) -> Fix:
 
 
 @check("rdma.ports", blame="node", assumes=_PREMISES)
-def ports(job_fabric: Fabric, settings: Settings) -> Finding:
+def ports(job_fabric: Fabric) -> Finding:
     """The ports that the job needs are active.
 
     An unplugged spare port is routine, and is reported only if `NCCL_IB_HCA` names it. Fails where the whole fabric
     is down: the ports that the job asks for, InfiniBand ports that only wait for a subnet manager, or a server's row
-    of four or more compute adapters. Active storage, management or NVSwitch ports do not make up for those. Warns
-    where only part of such a row is down, where a card or two may never have been cabled, and where NCCL is left
-    with only the ports that manage NVSwitches.
+    of compute adapters. Active storage, management or NVSwitch ports do not make up for those. Warns where only
+    part of such a row is down, where a few cards may never have been cabled, and where NCCL is left with only the
+    ports that manage NVSwitches.
 
     Why a failure is certain: the state is the kernel's, and NCCL takes only active ports
     (`src/transport/net_ib/init.cc`, and the lab). It then goes over TCP or over any other active port, wherever
@@ -76,10 +76,8 @@ def ports(job_fabric: Fabric, settings: Settings) -> Finding:
     if is_partial:
         return finding.unless(True)
     is_listed = job_fabric.names.entries and not job_fabric.names.excludes
-    is_asked_for = not job_fabric.wanted and (is_listed or (settings.text("NCCL_NET") or "").upper() == "IB")
-    return finding.aside(
-        job_fabric.overridden or ((job_fabric.has_nvlink or not is_asked_for) and job_fabric.spared(down))
-    )
+    is_asked_for = is_listed and not (job_fabric.wanted or job_fabric.has_nvlink)
+    return finding.aside(job_fabric.overridden or (not is_asked_for and job_fabric.spared(down)))
 
 
 def _is_missed(hca: Hca, fabric: Fabric) -> bool:
@@ -140,7 +138,7 @@ def selection(job_fabric: Fabric, settings: Settings) -> Finding:
 
 
 @check("rdma.disabled", blame="job")
-def disabled(multi_node: Job, fabric: Fabric, settings: Settings, transport: Fact[Transport]) -> Finding:
+def disabled(multi_node: Job, fabric: Fabric, transport: Fact[Transport]) -> Finding:
     """RDMA is not switched off on a node that has a fabric.
 
     `NCCL_IB_DISABLE=1` and `NCCL_NET=Socket` often outlive the debugging that brought them in. Since they say
@@ -151,14 +149,12 @@ def disabled(multi_node: Job, fabric: Fabric, settings: Settings, transport: Fac
         return skip("no port of a fabric is active")
     if not fabric.tcp_meant:
         return ok("RDMA is not switched off")
-    setting, chosen = settings[fabric.tcp_meant.partition("=")[0]], known(transport)
-    if chosen and chosen.name == "Libfabric":
-        return ok(f"{setting} does not stop aws-ofi-nccl")
+    chosen = known(transport)
     is_tcp = chosen and chosen.name == "Socket" and chosen.certain
     return warn(
         "NCCL will use TCP although the node has RDMA" if is_tcp else "NCCL's own RDMA transport is switched off",
-        f"{setting}; active: {listed(fabric.compute)}",
-        fixes=[remove(setting)],
+        f"{fabric.tcp_meant}; active: {listed(fabric.compute)}",
+        fixes=[remove(fabric.tcp_meant)],
     )
 
 
@@ -173,6 +169,8 @@ def link_layer(job_fabric: Fabric) -> Finding:
     NCCL does not sort them, and a ring that crosses from one kind to the other fails to connect. A slower
     Ethernet port beside a fast InfiniBand port for every GPU, as on most 8-GPU servers, is not reported.
     """
+    if not job_fabric.compute and any(hca.role == COMPUTE for hca in job_fabric.ports):
+        return skip("the fabric is down")
     hcas = job_fabric.carrying
     layers = Counter(hca.port.link_layer for hca in hcas)
     if len(layers) < 2:

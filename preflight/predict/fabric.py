@@ -13,12 +13,14 @@ from preflight.facts.rdma import Rdma, RdmaDevice, RdmaPort, Verbs
 from preflight.facts.software import NetPlugin
 from preflight.predict import name_list
 from preflight.predict.name_list import NameList
-from preflight.predict.nccl_settings import NcclVersion, Settings
+from preflight.predict.nccl_settings import NcclVersion, Setting, Settings
 from preflight.predict.nccl_sockets import Sockets
-from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, is_efa, port_roles
+from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, gpu_count, is_efa, port_roles
 
 _PCI_ORDER = "NCCL_IB_DEVICE_PCI_ORDER"
 _OFI_NAMES = ("libfabric", "aws libfabric", "ofi")
+# The largest NVLink domain that is sold, NVL72.
+_DOMAIN_GPUS = 72
 # The stages at which a device is lost before its ports are looked at, in the order that they are passed.
 NODE_STAGES = ("no module", "missing", "denied", "broken")
 
@@ -47,8 +49,10 @@ class Fabric(NamedTuple):
     ports: tuple[Hca, ...]
     efa: tuple[Hca, ...]
     names: NameList
-    # the setting which says that TCP is meant, or empty
-    tcp_meant: str
+    # the setting which says that TCP is meant
+    tcp_meant: Setting | None
+    # NCCL_NET=IB, under which NCCL does not start without a port
+    required_by: Setting | None
     # why the built-in rules may not apply, or empty
     overridden: str
     most: int
@@ -86,6 +90,8 @@ class Fabric(NamedTuple):
 
     def spared(self, lost: Iterable[Hca]) -> str:
         """Why the job may be no worse off without these ports, or empty."""
+        if self.required_by and not self.used:
+            return ""
         if self.has_nvlink:
             return "nodes of one NVLink domain need no adapter"
         return "" if any(hca.role == COMPUTE for hca in lost) else "these ports may not be meant for the job's traffic"
@@ -97,6 +103,7 @@ def _foremost(hcas: Sequence[Hca]) -> tuple[Hca, ...]:
 
 
 def fabric(
+    job: Job,
     rdma: Rdma | None,
     verbs: Fact[Verbs],
     settings: Settings,
@@ -130,11 +137,19 @@ def fabric(
     uses_libfabric = bool(efa) or not has_verbs_fabric or forced in _OFI_NAMES
     is_foreign = plugin is not None and (plugin.kind == "other" or (plugin.kind == "ofi" and uses_libfabric))
     overridden = f"the plugin {plugin.path} chooses for itself" if plugin and is_foreign else ""
-    has_nvlink = _has_nvlink(nvml, gpu_kernel, settings)
-    # Any plugin needs the devices of the fabric. On a node with none, one that was not seen may have its own network.
-    is_unseen = isinstance(net_plugin, Failed) and not (efa or has_verbs_fabric)
+    has_nvlink = _has_nvlink(nvml, gpu_kernel, settings) and job.least_nodes * gpu_count(nvml, pci) <= _DOMAIN_GPUS
+    # A plugin that was not examined may drive the fabric if that is in reach, or a network of its own if there is none.
+    compute = [hca for hca in hcas if hca.role == COMPUTE]
+    in_reach = [hca for hca in compute if hca.active and not hca.lost and (hca.selected or hca in efa)]
+    is_unseen = isinstance(net_plugin, Failed) and bool(in_reach or not compute)
     falls_to_tcp = not (overridden or is_unseen or has_nvlink or forced not in ("", "socket"))
-    return Fabric(ports, efa, names, _tcp_meant(settings), overridden, most, has_nvlink, falls_to_tcp)
+
+    # aws-ofi-nccl does not read NCCL_IB_DISABLE.
+    may_use_efa = any(hca in efa for hca in in_reach) and (is_unseen or (plugin and plugin.kind == "ofi"))
+    is_disabled = settings.integer("NCCL_IB_DISABLE", 0) and not may_use_efa
+    tcp_meant = settings["NCCL_NET"] if forced == "socket" else settings["NCCL_IB_DISABLE"] if is_disabled else None
+    required_by = settings["NCCL_NET"] if forced == "ib" else None
+    return Fabric(ports, efa, names, tcp_meant, required_by, overridden, most, has_nvlink, falls_to_tcp)
 
 
 def _has_nvlink(nvml: Fact[Nvml], gpu_kernel: Fact[GpuKernel], settings: Settings) -> bool:
@@ -167,12 +182,6 @@ def _lost(device: RdmaDevice, verbs: Fact[Verbs]) -> str:
 
 def _working(net_plugin: Fact[NetPlugin]) -> NetPlugin | None:
     return net_plugin if isinstance(net_plugin, NetPlugin) and not net_plugin.missing_libraries else None
-
-
-def _tcp_meant(settings: Settings) -> str:
-    if (settings.text("NCCL_NET") or "").lower() == "socket":
-        return str(settings["NCCL_NET"])
-    return str(settings["NCCL_IB_DISABLE"]) if settings.integer("NCCL_IB_DISABLE", 0) else ""
 
 
 def job_fabric(multi_node: Job, fabric: Fabric) -> Fact[Fabric]:

@@ -14,6 +14,7 @@ from preflight.facts import Absent, Fact, known
 from preflight.facts.gpu import Nvml, Pci
 from preflight.facts.network import Routing
 from preflight.facts.rdma import SWITCH_PORT_GBPS, Rdma, RdmaDevice, RdmaPort
+from preflight.predict.gids import is_link_local
 
 # The fabric. A job that loses all of these fails.
 COMPUTE = "compute"
@@ -31,10 +32,10 @@ _INFINIBAND = "InfiniBand"
 _CLOUD_NAMES = ("mlx5_an", "mana")
 # Intel's cards offer RDMA as soon as the driver loads, whether or not anyone set the network up for it.
 _ORDINARY_NAMES = ("irdma", "i40iw", "i40e", "ice")
-# Ethernet is taken for a fabric from this much in all, in ports of at least the second rate.
-_FABRIC_GBPS, _FABRIC_PORT_GBPS = 400, 100
-# From this many GPUs on, a row of unplugged adapters is more than spare ports.
-_SERVER_GPUS = 4
+# The least that an Ethernet fabric has for each GPU, and in each port; and what a usual one has.
+_GPU_GBPS, _FAST_GBPS, _FABRIC_GBPS = 25, 100, 400
+# A server's compute adapters. Fewer cards without a link may be spare ones.
+_SHORT_ROW, _FULL_ROW = 4, 8
 _SWITCH_FUNCTIONS = 4
 _BLACKWELL = 10
 
@@ -69,6 +70,10 @@ class _Port(NamedTuple):
         """Without one the rate means nothing: an unplugged 400 Gb/s port reads 10 or 40."""
         return self.port.state in ("ACTIVE", "INIT", "ARMED")
 
+    @property
+    def is_active(self) -> bool:
+        return self.port.state == "ACTIVE"
+
     def is_called(self, prefixes: tuple[str, ...]) -> bool:
         return self.device.name.startswith(prefixes) or self.device.driver.startswith(prefixes)
 
@@ -79,7 +84,7 @@ def is_efa(device: RdmaDevice) -> bool:
 
 def port_roles(rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci], routing: Fact[Routing]) -> dict[str, str]:
     """The role of every InfiniBand, RoCE and EFA port, under `device:port`."""
-    every = [_Port(device, port) for device in (rdma.devices if rdma else ()) for port in device.ports]
+    every = _ports(rdma)
     roles = {each.name: COMPUTE for each in every if is_efa(each.device)}
     has_efa = bool(roles)
     ports = [each for each in every if each.name not in roles and each.layer in (_INFINIBAND, "Ethernet")]
@@ -87,25 +92,30 @@ def port_roles(rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci], routing: Fac
     roles |= {each.name: SWITCH for each in _switch_ports(ports, nvml)}
     ports = [each for each in ports if each.name not in roles]
 
-    gpus = _gpu_count(nvml, pci)
-    linked = [each for each in ports if each.has_link]
-    best, is_fabric = _best(linked, gpus, known(routing))
-    missed, is_all_down = _missed([each for each in ports if not each.has_link], linked, best, is_fabric, gpus)
+    gpus = gpu_count(nvml, pci)
     roles |= {each.name: SIDE for each in ports}
-    if not is_all_down and (is_fabric or not has_efa):
-        has_enough = sum(each.port.state == "ACTIVE" for each in best) >= max(gpus, 1)
-        needed = [each for each in best if each.port.state == "ACTIVE" or not has_enough]
-        roles |= {each.name: COMPUTE if is_fabric else POSSIBLE for each in needed}
-    return roles | {each.name: COMPUTE if is_all_down else POSSIBLE for each in missed if not has_efa}
+    best, is_fabric = _best([each for each in ports if each.has_link], gpus, known(routing))
+    working = [each for each in best if each.is_active]
+    if is_fabric and len(_fastest(working)) >= max(gpus, 1):
+        return roles | {each.name: COMPUTE for each in working}
+    if has_efa:
+        return roles | {each.name: COMPUTE for each in best if is_fabric}
+
+    # The idle second port of a card in use is no loss.
+    in_use = {each.card for each in ports if each.is_active}
+    down = [each for each in ports if each.port.state and each.card not in in_use]
+    if gpus >= _SHORT_ROW and (row := _dead_fabric(down, working if is_fabric else [])):
+        return roles | {each.name: COMPUTE for each in row}
+    roles |= {each.name: POSSIBLE for each in _missed(down, _fastest(working), is_fabric, gpus)}
+    return roles | {each.name: COMPUTE if is_fabric else POSSIBLE for each in best}
 
 
 def are_spare(names: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> bool:
     """Whether none of these ports, which were active once, is part of the fabric."""
     roles = port_roles(rdma, nvml, pci, Absent("routes play no part"))
-    every = (_Port(device, port) for device in (rdma.devices if rdma else ()) for port in device.ports)
-    ports = {each.name: each for each in every}
+    ports = {each.name: each for each in _ports(rdma)}
     working = _fastest([each for name, each in ports.items() if each.has_link and roles.get(name) == COMPUTE])
-    gpus = _gpu_count(nvml, pci)
+    gpus = gpu_count(nvml, pci)
     is_whole = 0 < gpus <= len(working) and len(working) % gpus == 0
     is_roce = any(each.layer != _INFINIBAND for each in working)
 
@@ -119,7 +129,11 @@ def are_spare(names: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fa
     return all(map(is_spare, names))
 
 
-def _gpu_count(nvml: Fact[Nvml], pci: Fact[Pci]) -> int:
+def _ports(rdma: Rdma | None) -> list[_Port]:
+    return [_Port(device, port) for device in (rdma.devices if rdma else ()) for port in device.ports]
+
+
+def gpu_count(nvml: Fact[Nvml], pci: Fact[Pci]) -> int:
     """A job or a container sees only its share of the GPUs, and the bus shows them all."""
     return max(len(getattr(nvml, "gpus", ())), len(getattr(pci, "gpus", ())))
 
@@ -137,8 +151,9 @@ def _switch_ports(ports: Sequence[_Port], nvml: Fact[Nvml]) -> list[_Port]:
 def _best(linked: Sequence[_Port], gpus: int, routing: Routing | None) -> tuple[list[_Port], bool]:
     """The ports that the GPUs will prefer, and whether they are surely a fabric."""
     infiniband = _leading([each for each in linked if each.layer == _INFINIBAND], gpus)
-    ethernet = _leading([each for each in linked if each.layer != _INFINIBAND], gpus)
-    is_roce = _is_roce_fabric(ethernet, routing)
+    ethernet = [each for each in linked if each.layer != _INFINIBAND]
+    ethernet = _leading([each for each in ethernet if each.rate >= _FAST_GBPS] or ethernet, gpus)
+    is_roce = _is_roce_fabric(ethernet, gpus, routing)
     main, other = infiniband, ethernet
     if not infiniband or (is_roce and _width(ethernet, gpus) > _width(infiniband, gpus)):
         main, other = ethernet, infiniband
@@ -157,48 +172,58 @@ def _fastest(ports: Sequence[_Port]) -> list[_Port]:
 
 
 def _width(ports: Sequence[_Port], gpus: int) -> float:
-    return sum(sorted((each.rate for each in ports), reverse=True)[: max(gpus, _SERVER_GPUS)])
+    return sum(sorted((each.rate for each in ports), reverse=True)[: max(gpus, _SHORT_ROW)])
 
 
 def _leading(ports: list[_Port], gpus: int) -> list[_Port]:
-    """The fastest; and where the GPUs cannot share those evenly, the next ones, which are probably degraded."""
+    """The fastest; and the next ones, as degraded, unless the GPUs share the ports evenly only without them."""
     fastest = _fastest(ports)
     if not (gpus and ports):
         return ports
-    if len(fastest) > 1 and gpus % len(fastest) == 0 and len(ports) != gpus:
+    if len(fastest) > 1 and gpus % len(fastest) == 0 and gpus % len(ports):
         return fastest
     least = sorted((each.rate for each in ports), reverse=True)[:gpus][-1]
     return [each for each in ports if each.rate >= least]
 
 
-def _is_roce_fabric(ports: Sequence[_Port], routing: Routing | None) -> bool:
+def _is_roce_fabric(ports: Sequence[_Port], gpus: int, routing: Routing | None) -> bool:
+    """Fast Ethernet ports are one on two of three signs. Soft-RoCE is one always, since someone had to make it."""
     if any(each.device.driver == "rxe" for each in ports):
-        # Soft-RoCE exists only where someone made it.
         return True
-    fast = [each for each in ports if each.rate >= _FABRIC_PORT_GBPS and not each.is_called(_ORDINARY_NAMES)]
-    interfaces = {gid.interface for each in fast for gid in each.port.gids or () if gid.interface}
-    # On a network of their own, half as much will do.
-    is_apart = bool(interfaces and routing and interfaces.isdisjoint(routing.default_interfaces))
-    return sum(each.rate for each in fast) >= _FABRIC_GBPS / (1 + is_apart)
+    total = sum(each.rate for each in ports)
+    if _top(ports) < _FAST_GBPS or total < _GPU_GBPS * gpus:
+        return False
+    entries = (gid for each in ports for gid in each.port.gids or ())
+    interfaces = {gid.interface for gid in entries if gid.interface and not is_link_local(gid)}
+    front = routing.default_interfaces if routing else ()
+    has_own_network = bool(interfaces and front) and interfaces.isdisjoint(front)
+    # One port, or one card for many GPUs, is the node's way to everything else.
+    is_front_end = bool(front) and len(ports) < max(2, gpus / 2)
+    is_wide = total >= _FABRIC_GBPS and not is_front_end
+    is_made_for_it = not any(each.is_called(_ORDINARY_NAMES) for each in ports)
+    return has_own_network + is_wide + is_made_for_it >= 2
 
 
-def _missed(
-    down: Sequence[_Port], linked: Sequence[_Port], best: Sequence[_Port], is_fabric: bool, gpus: int
-) -> tuple[list[_Port], bool]:
-    """The ports without a link that the GPUs may lack, and whether those are surely the whole fabric."""
-    in_use = {each.card for each in linked}
-    dark = [each for each in down if each.card not in in_use and each.port.state]
-    fastest = _fastest(best)
-    is_served = len(fastest) >= gpus or (len(fastest) >= _SERVER_GPUS and _top(best) > _FABRIC_PORT_GBPS)
-    for layer, usual in ((_INFINIBAND, gpus // 2), ("Ethernet", gpus)) if gpus >= _SERVER_GPUS else ():
-        row = [each for each in dark if each.layer == layer and not each.is_called(_ORDINARY_NAMES)]
-        cards = len({each.card for each in row})
-        if cards >= max(_SERVER_GPUS, usual) and cards > len(fastest) and not is_served:
-            # A site may cable only one or two of a server's adapters.
-            alike = [each for each in best if each.layer == _INFINIBAND or each.rate >= _FABRIC_GBPS]
-            return row, not alike or _top(alike) < _top(row)
-        if is_fabric and fastest[0].layer == layer and gpus / 2 < len(fastest) < gpus <= len(fastest) + cards:
-            return row, False
-    if is_fabric:
-        return [], False
-    return [each for each in dark if each.layer == _INFINIBAND or not linked], False
+def _cards(ports: Iterable[_Port]) -> int:
+    return len({each.card for each in ports})
+
+
+def _dead_fabric(down: Sequence[_Port], working: Sequence[_Port]) -> list[_Port]:
+    """A row of cards that are down and surely the whole fabric, whatever else works. Their rates tell nothing."""
+    # A site may cable only some of a server's adapters. Beside a full row, such ports are for storage.
+    has_survivor = any(each.layer == _INFINIBAND or each.rate >= _FABRIC_GBPS for each in working)
+    for layer in (_INFINIBAND, "Ethernet"):
+        row = [each for each in down if each.layer == layer and not each.is_called(_ORDINARY_NAMES)]
+        may_be_one_card = layer != _INFINIBAND and not all(each.slot for each in row)
+        if _cards(row) >= max(_FULL_ROW if has_survivor or may_be_one_card else _SHORT_ROW, len(working) + 1):
+            return row
+    return []
+
+
+def _missed(down: Sequence[_Port], working: Sequence[_Port], is_fabric: bool, gpus: int) -> list[_Port]:
+    """The ports that are down and that the GPUs may lack."""
+    if not (working and is_fabric):
+        takes_all = not (working or is_fabric) or min(_cards(down), gpus) >= _SHORT_ROW
+        return [each for each in down if each.layer == _INFINIBAND or takes_all]
+    alike = [each for each in down if each.layer in (_INFINIBAND, working[0].layer)]
+    return alike if gpus % len(working) or _cards(alike) >= max(2, len(working)) else []

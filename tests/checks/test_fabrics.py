@@ -11,7 +11,7 @@ from preflight.facts import Failed
 from preflight.facts.gpu import NvlinkFabric, Pci
 from preflight.facts.network import Address
 from preflight.facts.node import Limit, Shm
-from preflight.facts.rdma import Verbs, VerbsDevice
+from preflight.facts.rdma import Gid, Verbs, VerbsDevice
 from preflight.facts.site import History, Sample
 from preflight.facts.software import NetPlugin
 from preflight.predict.name_list import naming, parse
@@ -37,6 +37,10 @@ def ethernet(count, gbps, prefix="mlx5_e", **port):
 
 def on_one_card(devices):
     return [each._replace(pci_path=f"/p/0000:05:00.{at}") for at, each in enumerate(devices)]
+
+
+def on_own_cards(devices):
+    return [each._replace(pci_path=f"/p/0000:0{at}:00.0") for at, each in enumerate(devices)]
 
 
 def changed(devices, **port):
@@ -79,6 +83,9 @@ SERVERS = {
     "H100 with RoCE": (8, {}, ethernet(8, 400), ethernet(4, 100, "m")),
     "HGX B200": (8, BLACKWELL, infiniband(8, 400), SWITCH_PORTS + ethernet(2, 100)),
     "HGX B200 with RoCE": (8, BLACKWELL, ethernet(8, 400), on_one_card(SWITCH_PORTS)),
+    "InfiniBand storage": (8, {}, infiniband(8, 400), infiniband(2, 200, "s") + ethernet(2, 100)),
+    "four fast ports in front": (8, {}, infiniband(8, 400), ethernet(4, 200)),
+    "RoCE, four fast ports in front": (8, {}, ethernet(8, 400), ethernet(4, 200, "m")),
     "OCI H100": (8, {}, ethernet(16, 200), ethernet(2, 100, "m")),
     "OCI A100": (8, {}, ethernet(16, 100), ethernet(2, 50, "m")),
     "GCP A3 Ultra": (8, {}, ethernet(8, 400), []),
@@ -94,14 +101,18 @@ SMALL_FABRICS = {
     "DGX Spark": (1, {}, ethernet(2, 200), unplugged(ethernet(2, 200, "m"))),
     "a pod's virtual function": (1, {}, ethernet(1, 200, interface="net1"), []),
     "Soft-RoCE": (2, {}, ethernet(1, 10, driver="rxe"), []),
-    "half of the adapters cabled": (8, {}, infiniband(4, 400), unplugged(infiniband(4, 400, "x"))),
+    "one port on a network of its own": (4, {}, ethernet(1, 100, interface="ens1"), []),
+    "Intel cards on networks of their own": (8, {}, ethernet(8, 100, "irdma", driver="ice", interface="ens1"), []),
     "second ports unplugged": (8, {}, infiniband(8, 200), unplugged(infiniband(8, 200, "x"))),
 }
 ORDINARY = {
     "ConnectX at 25": ethernet(2, 25),
     "ConnectX at 100": ethernet(1, 100),
     "both ports at 100": ethernet(2, 100),
-    "a storage port": ethernet(1, 100, interface="ens1"),
+    "a slow storage port": ethernet(1, 50, interface="ens1"),
+    "an Intel storage port": ethernet(1, 100, "irdma", driver="ice", interface="ens1"),
+    "a port without an address": ethernet(1, 100, gids=(Gid(0, "fe80::1", 2, "ens1"),)),
+    "a virtual machine's only port": ethernet(1, 400),
     "a DPU's bond": ethernet(1, 200, "mlx5_bond_"),
     "Intel": ethernet(4, 100, "irdma", driver="ice"),
     "Broadcom": ethernet(1, 10, "bnxt_re", driver="bnxt_en") + unplugged(ethernet(3, 10, "bnxt_re1")),
@@ -142,6 +153,20 @@ def test_a_server_whose_compute_ports_are_all_down_fails(name):
         (infiniband(8, 400, state="INIT") + ethernet(4, 100), {"rdma.ports": "fail"}),
         (infiniband(8, 400) + infiniband(2, 400, "x", state="INIT"), {}),
         (unplugged(infiniband(1, 100)) + ethernet(1, 25), {"rdma.ports": "warn"}),
+        (infiniband(4, 400) + unplugged(infiniband(4, 400, "x")), {"rdma.ports": "warn"}),
+        (infiniband(3, 400) + unplugged(infiniband(1, 400, "x")), {"rdma.ports": "warn"}),
+        (infiniband(4, 400) + unplugged(infiniband(2, 400, "x")), {}),
+        (infiniband(2, 400) + infiniband(2, 100, "x"), {"rdma.rate": "warn"}),
+        (infiniband(4, 400) + infiniband(2, 100, "x"), {}),
+        (ethernet(2, 200, interface="ens1") + ethernet(2, 25, "m"), {}),
+        (changed(infiniband(8, 400), state="DOWN") + infiniband(2, 400, "s"), {"rdma.ports": "fail"}),
+        (infiniband(8, 400, state="INIT") + infiniband(2, 400, "s"), {"rdma.ports": "fail"}),
+        (unplugged(ethernet(8, 400)) + ethernet(2, 400, "m"), {"rdma.ports": "fail"}),
+        (on_own_cards(unplugged(ethernet(4, 200))) + ethernet(1, 100, "m"), {"rdma.ports": "fail"}),
+        (unplugged(ethernet(4, 200)) + ethernet(1, 100, "m"), {"rdma.ports": "warn"}),
+        (on_one_card(unplugged(ethernet(4, 25))) + ethernet(1, 25, "m"), {}),
+        (hidden(ethernet(2, 200)), {"rdma.devices": "warn"}),
+        (hidden(ethernet(1, 100, interface="ens1")), {"rdma.devices": "warn"}),
         (infiniband(2, 400, "vf") + hidden(infiniband(8, 400)), {}),
     ],
 )
@@ -169,7 +194,17 @@ def test_losing_an_ordinary_card_never_fails(name, count):
 def test_an_ordinary_card_that_the_job_insists_on_is_its_fabric():
     card = hidden(ethernet(1, 25))
     assert alarms(machine(2, card, env={"NCCL_IB_HCA": "mlx5_e0"})) == {"rdma.devices": "fail"}
-    assert alarms(machine(2, card, env={"NCCL_NET": "IB"})) == {"rdma.devices": "warn", "nccl.network": "fail"}
+    assert alarms(machine(2, card, env={"NCCL_NET": "IB"})) == {"rdma.devices": "fail"}
+
+
+def test_a_job_that_insists_on_infiniband_is_told_what_it_lacks():
+    insists = {"env": {"NCCL_NET": "IB"}, "gpu_kernel": {"imex_channels": True}}
+    tray = machine(4, hidden(infiniband(4, 400)), TRAY, **insists)
+    assert alarms(tray) == {"rdma.devices": "fail"}
+    result = results(tray)["rdma.devices"]
+    assert "will not start" in result.summary and result.fixes[-1].name == "NCCL_NET"
+    assert alarms(machine(2, ethernet(1, 25), verbs=NONE, **insists)) == {"rdma.verbs": "fail"}
+    assert alarms(machine(4, unplugged(infiniband(4, 400)), TRAY, **insists)) == {"rdma.ports": "fail"}
 
 
 def test_the_ports_that_manage_nvswitches():
@@ -177,8 +212,7 @@ def test_the_ports_that_manage_nvswitches():
     assert alarms(machine(8, changed(SWITCH_PORTS, state="INIT"), BLACKWELL)) == {}
     assert "lead to no other node" in results(machine(8, SWITCH_PORTS, BLACKWELL))["rdma.ports"].summary
     assert alarms(machine(8, hidden(SWITCH_PORTS))) == {"rdma.devices": "fail"}
-    apart = [each._replace(pci_path=f"/p/0000:0{at}:00.0") for at, each in enumerate(SWITCH_PORTS)]
-    assert alarms(machine(8, hidden(apart), BLACKWELL)) == {"rdma.devices": "fail"}
+    assert alarms(machine(8, hidden(on_own_cards(SWITCH_PORTS)), BLACKWELL)) == {"rdma.devices": "fail"}
     first, *rest = on_one_card(hidden(SWITCH_PORTS))
     assert alarms(machine(8, [first._replace(manages_switches=True), *rest])) == {}
 
@@ -196,6 +230,9 @@ def test_an_nvlink_domain_may_need_no_adapter(devices):
     assert set(alarms(joined).values()) == {"warn"}
     assert "to TCP" not in words(joined) and judge(joined).plan["nccl_transport"] is None
     assert "fail" in alarms(machine(4, devices, TRAY)).values()
+    for nodes, is_too_large in ((18, False), (19, True)):
+        large = machine(4, devices, TRAY, gpu_kernel={"imex_channels": True}, job={"nnodes": nodes})
+        assert ("fail" in alarms(large).values()) == is_too_large
     switched_off = machine(4, devices, TRAY, gpu_kernel={"imex_channels": True}, env={"NCCL_MNNVL_ENABLE": "0"})
     assert "fail" in alarms(switched_off).values()
 
@@ -207,6 +244,14 @@ def test_tcp_is_not_claimed_of_a_plugin_that_was_not_examined(plugin, devices):
     assert judge(snapshot).plan["nccl_transport"] in ("Plugin", None)
     assert "to TCP" not in words(snapshot) and "fail" not in alarms(snapshot).values()
     assert judge(machine(4, devices)).plan["nccl_transport"] == "Socket"
+
+
+@pytest.mark.parametrize("env", [{}, {"NCCL_IB_DISABLE": "1"}])
+def test_a_plugin_that_was_not_examined_may_drive_efa(env):
+    snapshot = machine(8, EFA, net_plugin=Failed("it is in the image"), env=env)
+    assert alarms(snapshot) == {} and judge(snapshot).plan["nccl_transport"] is None
+    assert "to TCP" in words(machine(8, hidden(EFA), net_plugin=Failed("it is in the image")))
+    assert alarms(machine(8, EFA, net_plugin=OFI, env=env, limits=LOW_MEMLOCK)).keys() == {"limits.memlock"}
 
 
 def test_an_image_with_the_plugin_for_efa_still_needs_infiniband():
