@@ -11,7 +11,7 @@ import pytest
 from preflight.cli import run_cli
 from preflight.engine.catalog import all_checks
 from preflight.explain import catalogue
-from preflight.explain.catalogue import entries
+from preflight.explain.catalogue import clues, entries
 from tests.explain.lines import BUS_ERROR, GPU_FULL, PEER_GONE, STEP, on_tcp
 from tests.kit import FAMILIES
 
@@ -45,8 +45,11 @@ def test_the_manuals_commands(tmp_path, command):
 
 
 def test_the_manuals_message_names_real_causes():
-    message = eval(example("python"), dict(vars(entries)))
+    (message,) = entries.read_messages(example("messages"), vars(clues))
     assert [verdict.cause in catalogue.causes() for verdict in message.verdicts] == [True, True]
+    assert message.cases == [(clues.STEP, (("possible", "rdma.resources"),))]
+    assert (len(message.phrases), message.unless[0]) == (2, ("ucx",))
+    assert message.after_training == (("likely", "teardown.crash"),)
 
 
 @pytest.mark.parametrize("command", sorted({cause.command for cause in catalogue.causes().values() if cause.command}))

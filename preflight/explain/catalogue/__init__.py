@@ -8,7 +8,7 @@ from functools import cache
 from types import ModuleType
 
 from preflight.explain.catalogue import clues, topics
-from preflight.explain.catalogue.entries import Cause, Clue, Message, Sign
+from preflight.explain.catalogue.entries import Cause, Clue, Message, Sign, read_messages
 
 
 @cache
@@ -25,8 +25,9 @@ def cause(id: str) -> Cause:
     return causes()[id]
 
 
+@cache
 def messages() -> list[Message]:
-    return [message for topic in _topics() for message in topic.MESSAGES]
+    return [each for topic in _topics() for each in read_messages(topic.MESSAGES, {**vars(clues), **vars(topic)})]
 
 
 def signs() -> list[Sign]:

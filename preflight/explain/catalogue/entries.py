@@ -1,10 +1,11 @@
-"""The forms that the catalogue is written in. `phrases` gives the syntax of the patterns."""
+"""The forms that the catalogue is written in. docs/explain.md shows a message, and `phrases` its patterns."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import IntEnum
-from functools import partial
-from typing import Literal, NamedTuple
+from string import Template
+from typing import Any, Literal, NamedTuple
 
 from preflight.explain.phrases import parse
 from preflight.findings.fixes import Advice, Fix
@@ -94,39 +95,40 @@ class Message(Sign):
     A library's INFO and DEBUG lines are no message, unless a pattern asks for `NCCL INFO`.
     """
 
-    def __init__(
-        self,
-        role: Role,
-        patterns: str,
-        *meanings: Verdict | Case,
-        unless: str = "",
-        after_training: tuple[Verdict, ...] = (),
-        ends_the_log: bool = False,
-    ) -> None:
-        super().__init__(patterns, unless)
-        if "NCCL INFO" not in patterns:
+    def __init__(self, head: str, body: list[str], clues: Mapping[str, Clue]) -> None:
+        role, _, verdicts = head.partition(": ")
+        self.ends_the_log = role == "last words"
+        self.role = Role.WARNING if self.ends_the_log else Role[role.upper().replace(" ", "_")]
+        self.verdicts = _verdicts(verdicts)
+        self.after_training: tuple[Verdict, ...] = ()
+        self.cases: list[Case] = []
+        patterns, unless = [], []
+        for line in body:
+            key, _, rest = line.partition(": ")
+            if key == "unless":
+                unless.append(rest)
+            elif key == "after training":
+                self.after_training = _verdicts(rest)
+            elif key.startswith("when "):
+                self.cases.append(Case(clues[key.removeprefix("when ")], _verdicts(rest)))
+            else:
+                patterns.append(line)
+        super().__init__("\n".join(patterns), "\n".join(unless))
+        if not any("NCCL INFO" in pattern for pattern in patterns):
             self.unless += _CHATTER
-        self.role = role
-        self.cases = tuple(each for each in meanings if isinstance(each, Case))
-        self.verdicts = tuple(each for each in meanings if isinstance(each, Verdict))
-        self.after_training = after_training
-        self.ends_the_log = ends_the_log
 
 
-def when(clue: Clue, *verdicts: Verdict) -> Case:
-    return Case(clue, verdicts)
+def read_messages(table: str, names: Mapping[str, Any]) -> list[Message]:
+    """A message is a line at the margin and those indented under it. `names` has its clues and each `$TEXT`."""
+    entries: list[list[str]] = []
+    for line in Template(table).substitute(names).splitlines():
+        if line[:1].isalpha():
+            entries.append([line])
+        elif line.strip() and not line.lstrip().startswith("#"):
+            entries[-1].append(line.strip())
+    return [Message(head, body, names) for head, *body in entries]
 
 
-certain = partial(Verdict, "certain")
-likely = partial(Verdict, "likely")
-possible = partial(Verdict, "possible")
-
-error = partial(Message, Role.ERROR)
-at_exit = partial(Message, Role.EXIT)
-symptom = partial(Message, Role.SYMPTOM)
-warning = partial(Message, Role.WARNING)
-last_words = partial(Message, Role.WARNING, ends_the_log=True)
-echo = partial(Message, Role.ECHO)
-script_bug = partial(Message, Role.SCRIPT_BUG)
-vague = partial(Message, Role.VAGUE)
-unknown = partial(Message, Role.UNKNOWN)
+def _verdicts(text: str) -> tuple[Verdict, ...]:
+    pairs = [] if text == "nothing" else map(str.split, text.split(", "))
+    return tuple(Verdict(CONFIDENCES[CONFIDENCES.index(confidence)], cause) for confidence, cause in pairs)

@@ -2,20 +2,8 @@
 
 from preflight.explain.catalogue import clues
 from preflight.explain.catalogue.entries import (
-    Case,
     Cause,
     Clue,
-    Verdict,
-    at_exit,
-    echo,
-    error,
-    likely,
-    possible,
-    script_bug,
-    symptom,
-    unknown,
-    warning,
-    when,
 )
 
 _DESTROY = (
@@ -89,240 +77,162 @@ CAUSES = (
     ),
 )
 
-_TRACEBACK = Clue("Traceback (most recent call last)", reach=200)
-_FIRST_COLLECTIVE = Clue("{WorkNCCL(SeqNum=1,|last completed NCCL work: -1|last completed work: -1}", reach=10)
-_OTHER_WORK = Clue("{examples/s|Running tokenizer|Saving checkpoint|Saving model|Downloading}", reach=10)
-_TOPOLOGY_SEARCH = Clue("ncclTopoSearchRec", reach=60)
-_UCX_SEND = Clue(clues.UCX_COPY_FRAMES, reach=60)
-_FIRST_USE_OF_GPU = Clue("{in set_device|_cuda_setDevice|in mem_get_info|cudaMemGetInfo|in _lazy_init}", reach=6)
-_TEARDOWN = (likely("teardown.crash"),)
-_SERVER_STOPPED = Clue("Application shutdown complete", reach=40, comes_first=True)
-_EXIT_FRAMES = Clue("{Py_FinalizeEx|__run_exit_handlers|~ProcessGroup|in destroy_process_group}", reach=40)
-_WHILE_EXITING = tuple(when(clue, *_TEARDOWN) for clue in (clues.LEFT_WITHOUT_CLOSING, _SERVER_STOPPED, _EXIT_FRAMES))
+TRACEBACK = Clue("Traceback (most recent call last)", reach=200)
+FIRST_COLLECTIVE = Clue("{WorkNCCL(SeqNum=1,|last completed NCCL work: -1|last completed work: -1}", reach=10)
+OTHER_WORK = Clue("{examples/s|Running tokenizer|Saving checkpoint|Saving model|Downloading}", reach=10)
+TOPOLOGY_SEARCH = Clue("ncclTopoSearchRec", reach=60)
+UCX_SEND = Clue(clues.UCX_COPY_FRAMES, reach=60)
+FIRST_USE_OF_GPU = Clue("{in set_device|_cuda_setDevice|in mem_get_info|cudaMemGetInfo|in _lazy_init}", reach=6)
+SERVER_STOPPED = Clue("Application shutdown complete", reach=40, comes_first=True)
+EXIT_FRAMES = Clue("{Py_FinalizeEx|__run_exit_handlers|~ProcessGroup|in destroy_process_group}", reach=40)
+WHILE_EXITING = """
+    when LEFT_WITHOUT_CLOSING: likely teardown.crash
+    when SERVER_STOPPED: likely teardown.crash
+    when EXIT_FRAMES: likely teardown.crash
+"""
 
 
-def _raised_in(files: str, *verdicts: Verdict) -> Case:
+def _raised_in(files: str) -> Clue:
     """The last frame is followed by its source and the carets under it."""
-    return when(Clue(f'{files}", line', reach=3, comes_first=True), *verdicts, possible("app.exception"))
+    return Clue(f'{files}.py", line', reach=3, comes_first=True)
 
 
-_RAISED_IN_LIBRARY = (
-    _raised_in("{triton/runtime/cache|_inductor/codecache|_inductor/remote_cache}.py", possible("torch.compile_cache")),
-    _raised_in("{utils/cpp_extension|op_builder/builder|triton/runtime/build}.py", possible("torch.toolchain")),
-    _raised_in(
-        "{deepspeed/launcher/runner|launcher/multinode_runner|horovod/runner/launch}.py", possible("launch.options")
-    ),
-    _raised_in(
-        "{torch/distributed/rendezvous|c10d_rendezvous_backend|static_tcp_rendezvous}.py", possible("net.master")
-    ),
-    _raised_in("multiprocessing/{shared_memory|synchronize}.py", possible("shm.access")),
-)
-_NOT_RAISED = """
-    {warn| except | raise |ignored}*{Error|Exception}
-    {File "| INFO |[INFO]| DEBUG |[DEBUG]}
-    """
-# A launcher's report of a failure is not the failure, and a level name in a log format is no exception.
-_WRAPPERS = """
-    {ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|following exception}
-    {Last error:|[error|error]| error:|_error:|ERROR:torch|:ERROR:|ERROR:root}
-    """
+IN_CACHE = _raised_in("{triton/runtime/cache|_inductor/codecache|_inductor/remote_cache}")
+IN_BUILD = _raised_in("{utils/cpp_extension|op_builder/builder|triton/runtime/build}")
+IN_LAUNCHER = _raised_in("{deepspeed/launcher/runner|launcher/multinode_runner|horovod/runner/launch}")
+IN_RENDEZVOUS = _raised_in("{torch/distributed/rendezvous|c10d_rendezvous_backend|static_tcp_rendezvous}")
+IN_SHARED_MEMORY = _raised_in("multiprocessing/{shared_memory|synchronize}")
+RAISED_IN_LIBRARY = """
+    when IN_CACHE: possible torch.compile_cache, possible app.exception
+    when IN_BUILD: possible torch.toolchain, possible app.exception
+    when IN_LAUNCHER: possible launch.options, possible app.exception
+    when IN_RENDEZVOUS: possible net.master, possible app.exception
+    when IN_SHARED_MEMORY: possible shm.access, possible app.exception
+"""
+NOT_RAISED = """
+    unless: {warn| except | raise |ignored}*{Error|Exception}
+    unless: {File "| INFO |[INFO]| DEBUG |[DEBUG]}
+"""
 
-MESSAGES = (
-    error(
-        """
-        {CUDA|HIP} out of memory
-        {torch|cuda}.OutOfMemoryError:
-        RESOURCE_EXHAUSTED * {Out of memory|OOM when allocating}
-        """,
-        likely("app.gpu_memory"),
-        possible("gpu.occupied"),
-    ),
-    error(
-        """
-        {CUDA error|Cuda failure|cuda runtime error} * out of memory
-        {cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED}
-        Failed to CUDA {calloc|malloc}
-        """,
-        when(_FIRST_USE_OF_GPU, likely("gpu.occupied"), possible("app.device")),
-        likely("app.gpu_memory"),
-        possible("gpu.occupied"),
-    ),
-    error(
-        """
-        No available memory for the cache blocks
-        {tokens that can be stored in KV cache|larger than the available KV cache memory}
-        """,
-        likely("app.kv_cache"),
-        possible("gpu.occupied"),
-    ),
-    error(
-        """
-        Detected mismatch between collectives on ranks
-        {Mismatched collective detected|collective mismatch error|caused by a collective mismatch}
-        DDP expects same model across all ranks
-        appears not to match {sizes|strides} of the same param
-        op.preamble.length <= op.nbytes
-        {Forward order differs across ranks|Detected a disagreement on list}
-        {Trying to send to self without a matching|Trying to recv to self without a matching}
-        """,
-        likely("app.collective_mismatch"),
-    ),
-    symptom(
-        """
-        Watchdog caught collective operation timeout
-        Timeout at NCCL work
-        WorkNCCL(SeqNum= * {timeout|timing out|timed out}
-        {failed to pass|timed out in} monitoredBarrier
-        Timed out waiting * for {send|recv} operation to complete
-        gloo/transport * {Read|Write} timeout
-        """,
-        when(_OTHER_WORK, likely("app.slow_rank"), possible("app.collective_mismatch")),
-        when(_FIRST_COLLECTIVE, possible("app.slow_rank"), possible("gpu.p2p"), possible("net.interface")),
-        when(clues.STEP, likely("app.collective_mismatch"), possible("app.slow_rank"), possible("rdma.link")),
-        possible("app.collective_mismatch"),
-        possible("app.slow_rank"),
-        possible("gpu.p2p"),
-        after_training=(likely("app.slow_rank"), possible("teardown.process_group")),
-    ),
-    echo(
-        """
-        {ProcessGroupNCCL's watchdog got stuck|due to ProcessGroupNCCL watchdog hang}
-        {Observed flight recorder dump signal|Received a dump signal due to a collective timeout}
-        Some NCCL operations have failed or timed out
-        """,
-        *_WHILE_EXITING,
-        possible("app.collective_mismatch"),
-        possible("gpu.lost"),
-        after_training=(likely("teardown.process_group"),),
-    ),
-    error(
-        """
-        Expected all tensors to be on the same device
-        Tensors must be CUDA and dense
-        Tensor found on device * but backend constrained to
-        allocated on device * mismatchs with NCCL device
-        """,
-        likely("app.device"),
-    ),
-    error(
-        """
-        device-side assert triggered
-        {ATen/native/cuda|aten/src/THC} * Assertion * failed
-        """,
-        likely("app.kernel"),
-    ),
-    error(
-        """
-        {an illegal memory access was|an illegal instruction was}
-        {CUDA error|Cuda failure} * {misaligned address|hardware stack error|invalid program counter}
-        {cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS|CUDA_ERROR_ILLEGAL_INSTRUCTION}
-        """,
-        likely("app.kernel"),
-        possible("gpu.lost"),
-    ),
-    warning("Xid (*): {13|31},", possible("app.kernel")),
-    error(
-        """
-        RuntimeError: {The size of tensor|mat1 and mat2|shape '|Sizes of tensors must match|stack expects each tensor}
-        RuntimeError: {expected scalar type|Error(s) in loading state_dict|element 0 of tensors does not require grad}
-        {Trying to backward through the graph a second time|has been modified by an inplace operation}
-        {Cannot re-initialize CUDA in forked subprocess|trying to initialize the default process group twice}
-        {Default process group has not been initialized|No backend type associated with device type}
-        RuntimeError: {Given groups=|Input type (|size mismatch|index * is out of bounds|Expected tensor for argument}
-        {found NaN in local|Unexpected result nan|returned nan values in its}
-        {operation not permitted when stream is capturing|operation failed due to a previous error during capture}
-        CUDA error: {invalid configuration argument|too many resources requested for launch}
-        {Current loss scale already at minimum|Attempting to unscale FP16}
-        """,
-        likely("app.exception"),
-    ),
-    script_bug(
-        """
-        {Value|Type|Key|Index|Attribute|Name|UnboundLocal|ZeroDivision|Syntax|Indentation|Recursion|Overflow}Error:
-        {Import|ModuleNotFound|FileNotFound|IsADirectory|NotADirectory|UnicodeDecode|JSONDecode|Unpickling}Error:
-        {Assertion|NotImplemented|FloatingPoint}Error
-        """,
-        *_RAISED_IN_LIBRARY,
-        when(_TRACEBACK, likely("app.exception")),
-        possible("app.exception"),
-        # torchrun tries --nproc-per-node as a number first.
-        unless=_NOT_RAISED + "int() with base 10: '{gpu|cpu|xpu|auto}'",
-    ),
-    # Frameworks check how they were launched, each in its own words.
-    script_bug(
-        "{AssertionError|ValueError|RuntimeError}: * {world size|world_size|number of GPUs|mpiSize|nproc_per_node}",
-        possible("launch.ranks"),
-        possible("app.exception"),
-        unless=_NOT_RAISED + "{keyword|argument|has no attribute}",
-    ),
-    script_bug(
-        """
-        {AssertionError|ValueError|RuntimeError|Exception}: * {CUDA is not available|CUDA not available|no GPU}
-        {AssertionError|ValueError|RuntimeError|Exception}: * {No supported gpu backend|Failed to infer device type}
-        {RuntimeError: 0 active drivers|AssertionError: Megatron requires CUDA}
-        """,
-        likely("gpu.visible"),
-        possible("torch.build"),
-        unless=_NOT_RAISED,
-    ),
-    unknown(
-        "{Error|Exception}:",
-        *_RAISED_IN_LIBRARY,
-        possible("app.exception"),
-        unless=_NOT_RAISED.rstrip() + _WRAPPERS,
-    ),
-    at_exit(
-        """
-        driver shutting down
-        {cudaErrorCudartUnloading|CUDA_ERROR_DEINITIALIZED}
-        """,
-        likely("teardown.process_group"),
-    ),
-    at_exit(
-        """
-        Fatal Python error * {interpreter shutdown|finalizing|PyGILState_Release}
-        FATAL: exception not rethrown
-        """,
-        *_TEARDOWN,
-    ),
-    symptom(
-        """
-        {double free or corruption|free(): double free}
-        {free(): invalid|corrupted size vs. prev_size|corrupted double-linked list}
-        {munmap_chunk(): invalid pointer|malloc(): |malloc_consolidate(): |pure virtual method called}
-        terminate called without an active exception
-        """,
-        *_WHILE_EXITING,
-        when(clues.STEP, possible("app.native_crash")),
-        possible("teardown.crash"),
-        possible("app.native_crash"),
-        after_training=_TEARDOWN,
-    ),
-    symptom(
-        """
-        {Segmentation fault|SIGSEGV|Caught signal 11}
-        exit{code|_code| code}{:| :|=|} {-11|139}
-        return code = -11
-        """,
-        when(_TOPOLOGY_SEARCH, likely("limits.stack")),
-        *_WHILE_EXITING,
-        when(_UCX_SEND, likely("ucx.cuda"), possible("app.native_crash")),
-        possible("app.native_crash"),
-        after_training=_TEARDOWN,
-    ),
-    echo(
-        """
-        {SIGABRT|Aborted (core dumped)|Fatal Python error: Aborted|Aborted!}
-        exit{code|_code| code}{:| :|=|} {-6|134}
-        return code = -6
-        """,
-        *_WHILE_EXITING,
-        possible("app.native_crash"),
-        after_training=_TEARDOWN,
-    ),
-    echo("DataLoader worker * exited unexpectedly", possible("app.host_memory"), possible("shm.size")),
-    error(
-        "{Expected to have finished reduction in the prior iteration|Expected to mark a variable ready only once}",
-        likely("app.gradients"),
-    ),
-)
+MESSAGES = """
+error: likely app.gpu_memory, possible gpu.occupied
+    {CUDA|HIP} out of memory
+    {torch|cuda}.OutOfMemoryError:
+    RESOURCE_EXHAUSTED * {Out of memory|OOM when allocating}
+error: likely app.gpu_memory, possible gpu.occupied
+    {CUDA error|Cuda failure|cuda runtime error} * out of memory
+    {cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED}
+    Failed to CUDA {calloc|malloc}
+    when FIRST_USE_OF_GPU: likely gpu.occupied, possible app.device
+error: likely app.kv_cache, possible gpu.occupied
+    No available memory for the cache blocks
+    {tokens that can be stored in KV cache|larger than the available KV cache memory}
+error: likely app.collective_mismatch
+    Detected mismatch between collectives on ranks
+    {Mismatched collective detected|collective mismatch error|caused by a collective mismatch}
+    DDP expects same model across all ranks
+    appears not to match {sizes|strides} of the same param
+    op.preamble.length <= op.nbytes
+    {Forward order differs across ranks|Detected a disagreement on list}
+    {Trying to send to self without a matching|Trying to recv to self without a matching}
+symptom: possible app.collective_mismatch, possible app.slow_rank, possible gpu.p2p
+    Watchdog caught collective operation timeout
+    Timeout at NCCL work
+    WorkNCCL(SeqNum= * {timeout|timing out|timed out}
+    {failed to pass|timed out in} monitoredBarrier
+    Timed out waiting * for {send|recv} operation to complete
+    gloo/transport * {Read|Write} timeout
+    after training: likely app.slow_rank, possible teardown.process_group
+    when OTHER_WORK: likely app.slow_rank, possible app.collective_mismatch
+    when FIRST_COLLECTIVE: possible app.slow_rank, possible gpu.p2p, possible net.interface
+    when STEP: likely app.collective_mismatch, possible app.slow_rank, possible rdma.link
+echo: possible app.collective_mismatch, possible gpu.lost
+    {ProcessGroupNCCL's watchdog got stuck|due to ProcessGroupNCCL watchdog hang}
+    {Observed flight recorder dump signal|Received a dump signal due to a collective timeout}
+    Some NCCL operations have failed or timed out
+    after training: likely teardown.process_group
+    $WHILE_EXITING
+error: likely app.device
+    Expected all tensors to be on the same device
+    Tensors must be CUDA and dense
+    Tensor found on device * but backend constrained to
+    allocated on device * mismatchs with NCCL device
+error: likely app.kernel
+    device-side assert triggered
+    {ATen/native/cuda|aten/src/THC} * Assertion * failed
+error: likely app.kernel, possible gpu.lost
+    {an illegal memory access was|an illegal instruction was}
+    {CUDA error|Cuda failure} * {misaligned address|hardware stack error|invalid program counter}
+    {cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS|CUDA_ERROR_ILLEGAL_INSTRUCTION}
+warning: possible app.kernel
+    Xid (*): {13|31},
+error: likely app.exception
+    RuntimeError: {The size of tensor|mat1 and mat2|shape '|Sizes of tensors must match|stack expects each tensor}
+    RuntimeError: {expected scalar type|Error(s) in loading state_dict|element 0 of tensors does not require grad}
+    {Trying to backward through the graph a second time|has been modified by an inplace operation}
+    {Cannot re-initialize CUDA in forked subprocess|trying to initialize the default process group twice}
+    {Default process group has not been initialized|No backend type associated with device type}
+    RuntimeError: {Given groups=|Input type (|size mismatch|index * is out of bounds|Expected tensor for argument}
+    {found NaN in local|Unexpected result nan|returned nan values in its}
+    {operation not permitted when stream is capturing|operation failed due to a previous error during capture}
+    CUDA error: {invalid configuration argument|too many resources requested for launch}
+    {Current loss scale already at minimum|Attempting to unscale FP16}
+script bug: possible app.exception
+    {Value|Type|Key|Index|Attribute|Name|UnboundLocal|ZeroDivision|Syntax|Indentation|Recursion|Overflow}Error:
+    {Import|ModuleNotFound|FileNotFound|IsADirectory|NotADirectory|UnicodeDecode|JSONDecode|Unpickling}Error:
+    {Assertion|NotImplemented|FloatingPoint}Error
+    $NOT_RAISED
+    # torchrun tries --nproc-per-node as a number first.
+    unless: int() with base 10: '{gpu|cpu|xpu|auto}'
+    $RAISED_IN_LIBRARY
+    when TRACEBACK: likely app.exception
+# Frameworks check how they were launched, each in its own words.
+script bug: possible launch.ranks, possible app.exception
+    {AssertionError|ValueError|RuntimeError}: * {world size|world_size|number of GPUs|mpiSize|nproc_per_node}
+    $NOT_RAISED
+    unless: {keyword|argument|has no attribute}
+script bug: likely gpu.visible, possible torch.build
+    {AssertionError|ValueError|RuntimeError|Exception}: * {CUDA is not available|CUDA not available|no GPU}
+    {AssertionError|ValueError|RuntimeError|Exception}: * {No supported gpu backend|Failed to infer device type}
+    {RuntimeError: 0 active drivers|AssertionError: Megatron requires CUDA}
+    $NOT_RAISED
+unknown: possible app.exception
+    {Error|Exception}:
+    $NOT_RAISED
+    # A launcher's report of a failure is not the failure, and a level name in a log format is no exception.
+    unless: {ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|following exception}
+    unless: {Last error:|[error|error]| error:|_error:|ERROR:torch|:ERROR:|ERROR:root}
+    $RAISED_IN_LIBRARY
+exit: likely teardown.process_group
+    driver shutting down
+    {cudaErrorCudartUnloading|CUDA_ERROR_DEINITIALIZED}
+exit: likely teardown.crash
+    Fatal Python error * {interpreter shutdown|finalizing|PyGILState_Release}
+    FATAL: exception not rethrown
+symptom: possible teardown.crash, possible app.native_crash
+    {double free or corruption|free(): double free}
+    {free(): invalid|corrupted size vs. prev_size|corrupted double-linked list}
+    {munmap_chunk(): invalid pointer|malloc(): |malloc_consolidate(): |pure virtual method called}
+    terminate called without an active exception
+    after training: likely teardown.crash
+    $WHILE_EXITING
+    when STEP: possible app.native_crash
+symptom: possible app.native_crash
+    {Segmentation fault|SIGSEGV|Caught signal 11}
+    exit{code|_code| code}{:| :|=|} {-11|139}
+    return code = -11
+    after training: likely teardown.crash
+    when TOPOLOGY_SEARCH: likely limits.stack
+    $WHILE_EXITING
+    when UCX_SEND: likely ucx.cuda, possible app.native_crash
+echo: possible app.native_crash
+    {SIGABRT|Aborted (core dumped)|Fatal Python error: Aborted|Aborted!}
+    exit{code|_code| code}{:| :|=|} {-6|134}
+    return code = -6
+    after training: likely teardown.crash
+    $WHILE_EXITING
+echo: possible app.host_memory, possible shm.size
+    DataLoader worker * exited unexpectedly
+error: likely app.gradients
+    {Expected to have finished reduction in the prior iteration|Expected to mark a variable ready only once}
+"""

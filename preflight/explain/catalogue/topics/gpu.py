@@ -1,6 +1,6 @@
 """The GPUs, their links and their kernel driver: CUDA, NVML and Xid errors."""
 
-from preflight.explain.catalogue.entries import Cause, certain, error, likely, possible, warning
+from preflight.explain.catalogue.entries import Cause
 from preflight.findings.fixes import PassGpus, SetVariable
 
 _DRAIN = "Exclude the node, and have the GPU reset or the node rebooted; if it returns, have the GPU replaced."
@@ -121,176 +121,118 @@ CAUSES = (
     ),
 )
 
-MESSAGES = (
-    error(
-        """
-        uncorrectable ECC error {encountered|detected}
-        {cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE}
-        Xid {(*): |}{48|64|95|140},
-        """,
-        certain("gpu.ecc"),
-    ),
-    error("Xid {(*): |}94,", likely("gpu.ecc")),
-    error(
-        """
-        has fallen off the bus
-        {GPU is lost|GpuIsLost|GPU_IS_LOST}
-        Xid {(*): |}79,
-        """,
-        certain("gpu.lost"),
-    ),
-    error(
-        """
-        Xid {(*): |}{46|54|62|109|110|119|120|136|143|154|156|158},
-        Unable to determine the device handle for GPU
-        {GPU requires reset|GPU requires restart|NVMLError_ResetRequired|RmInitAdapter failed}
-        Timeout * waiting for RPC * GSP
-        nvmlDeviceGetHandleBy* failed: Unknown Error
-        cannot allocate unhealthy devices nvidia.com
-        """,
-        likely("gpu.lost"),
-    ),
-    error(
-        """
-        uncorrectable NVLink error
-        {cudaErrorNvlinkUncorrectable|CUDA_ERROR_NVLINK_UNCORRECTABLE}
-        Invalid access of peer GPU memory over nvlink or a hardware error
-        {cudaErrorContained|CUDA_ERROR_CONTAINED}
-        Xid {(*): |}{74|155},
-        SXid (*, Fatal
-        Xid {(*): |}{144|145|146|147|148|149|150}, * Fatal
-        """,
-        likely("gpu.nvlink"),
-        unless="Nonfatal",
-    ),
-    warning("P2P is disabled between NVLINK connected GPUs", likely("gpu.nvlink")),
-    error(
-        """
-        system not yet initialized
-        {cudaGetDeviceCount|cuInit} * {error|returned|code} 802
-        {cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY}
-        fabric manager * {don't match with driver version|is not running}
-        Failed to start * fabric{ |}manager
-        """,
-        likely("gpu.fabric"),
-    ),
-    error(
-        """
-        Failed to bind NVLink SHARP
-        transport/nvls.cc * Cuda failure
-        """,
-        likely("gpu.nvls"),
-        possible("gpu.fabric"),
-        unless="out of memory",
-    ),
-    error(
-        """
-        MNNVL * is available but not {supported|working}
-        MNNVL is not supported on this system
-        """,
-        likely("gpu.imex"),
-    ),
-    error(
-        """
-        Driver/library version mismatch
-        {NVMLError_LibRmVersionMismatch|RM has detected an NVML/RM version mismatch|NVRM: API mismatch}
-        """,
-        likely("gpu.driver_mismatch"),
-    ),
-    error(
-        "{Failed to initialize NVML|nvmlInit* failed}: Unknown Error", likely("gpu.access_lost"), possible("gpu.lost")
-    ),
-    error(
-        """
-        couldn't communicate with the NVIDIA driver
-        {NVMLError_DriverNotLoaded|Driver Not Loaded}
-        {Failed to initialize NVML|nvmlInit* failed}: {Insufficient Permissions|GPU access blocked}
-        {nvml|nvml error}: Insufficient Permissions
-        {/dev/nvidia-uvm|/dev/nvidiactl|/dev/nvidia0}* {no such file|Permission denied|Operation not permitted}
-        {Module nvidia not found|could not insert 'nvidia'|could not insert 'nvidia_uvm'}
-        CUDA {unknown error - this may be due to an incorrectly set up|driver initialization failed}
-        """,
-        likely("gpu.driver"),
-        possible("gpu.lost"),
-        unless="{warning: could not|skipping|ls: cannot access}",
-    ),
-    warning("{Can't initialize NVML|Failed to initialize NVML}", possible("gpu.driver"), possible("gpu.access_lost")),
-    error(
-        """
-        no CUDA-capable device is detected
-        No CUDA GPUs are available
-        on a CUDA device but torch.cuda.is_available() is False
-        nvidia-container-cli: device error * unknown device
-        {cudaErrorNoDevice|CUDA_ERROR_NO_DEVICE}
-        ProcessGroupNCCL is only supported with GPUs, no GPUs found
-        """,
-        likely("gpu.visible"),
-        possible("cuda.library"),
-        unless="failed call to cuInit",
-    ),
-    error(
-        """
-        CUDA-capable device* busy or unavailable
-        {cudaErrorDevicesUnavailable|CUDA_ERROR_DEVICE_UNAVAILABLE}
-        exclusive-thread device already in use
-        """,
-        likely("gpu.compute_mode"),
-        possible("gpu.occupied"),
-        possible("gpu.lost"),
-    ),
-    # NVML hides the GPUs of a task's neighbours when Slurm confines each task to its own.
-    warning("nvmlDeviceGetHandleByPciBusId() failed: Not Found", likely("launch.gpu_binding"), possible("gpu.visible")),
-    error("{No HIP GPUs are available|hipErrorNoDevice|no ROCm-capable device}", likely("gpu.amd_visible")),
-    error("Free memory on device * is less than desired", likely("gpu.occupied")),
-    error("device >= 0 && device < num_gpus INTERNAL ASSERT FAILED", likely("gpu.mig"), possible("launch.gpus")),
-    error(
-        """
-        peer access is not supported between these two device
-        {failed to open CUDA IPC handle|failed to peer with device}
-        {cudaIpcGetMemHandle failed|peer mapping resources exhausted}
-        {cudaErrorPeerAccessUnsupported|CUDA_ERROR_PEER_ACCESS_UNSUPPORTED|peer access has not been enabled}
-        {cuIpcOpenMemHandle|cudaIpcOpenMemHandle} failed
-        failed to get CUDA IPC handle
-        doesn't support faster communication broadband via P2P
-        transport/p2p.cc * Cuda failure
-        """,
-        likely("gpu.p2p"),
-        possible("launch.gpu_binding"),
-        unless="{out of memory|invalid device ordinal|transport/shm.cc}",
-    ),
-    warning("{AMD-Vi: Event logged [IO_PAGE_FAULT|DMAR: [DMA * fault}", likely("gpu.p2p"), possible("gpu.acs")),
-    error(
-        """
-        {CUDA error|cuda runtime error|Cuda failure} * {unspecified launch failure|unknown error|the launch timed out}
-        {CUDA_ERROR_LAUNCH_FAILED|cudaErrorLaunchFailure}
-        """,
-        possible("gpu.lost"),
-        possible("app.kernel"),
-    ),
-    warning("{No devices were found|No devices found.}", likely("gpu.visible"), possible("gpu.lost")),
-    warning(
-        """
-        Unexpected error from cudaGetDeviceCount
-        cudaGetDeviceCount{|()} {failed|call failed|returned}
-        {CUDA failed to initialize|failed to initialize CUDA|CUDA initialization failed|CUDA_ERROR_NOT_INITIALIZED}
-        {CUDA error|cuda runtime error|Cuda failure} * initialization error
-        {call to cuInit|cuInit failed|cuInit() failed|cuda driver library init failure}
-        {cuDeviceGetCount|cuInit(} * failed
-        """,
-        possible("gpu.driver"),
-        possible("cuda.library"),
-        possible("gpu.mig"),
-        # TensorFlow, imported on the side, says these where it was given no GPU on purpose.
-        unless="{CUDA_ERROR_NO_DEVICE|UNKNOWN ERROR (303)|UNKNOWN ERROR (34)}",
-    ),
-    error(
-        """
-        {MPS client failed to connect|between the MPS server and the MPS client failed|MPS server is not ready}
-        {required to create MPS client have been exhausted|MPS client has been terminated|CUDA_ERROR_MPS_|cudaErrorMps}
-        """,
-        likely("gpu.mps"),
-    ),
-    error("{doesn't have valid Grid license|CUDA_ERROR_DEVICE_NOT_LICENSED}", likely("gpu.licence")),
-    error("OS call failed or operation not supported on this OS", possible("gpu.driver"), possible("limits.seccomp")),
-    error("{No MIG devices associated with|migEnabled=true was not configured correctly}", likely("gpu.mig")),
-)
+MESSAGES = """
+error: certain gpu.ecc
+    uncorrectable ECC error {encountered|detected}
+    {cudaErrorECCUncorrectable|CUDA_ERROR_ECC_UNCORRECTABLE}
+    Xid {(*): |}{48|64|95|140},
+error: likely gpu.ecc
+    Xid {(*): |}94,
+error: certain gpu.lost
+    has fallen off the bus
+    {GPU is lost|GpuIsLost|GPU_IS_LOST}
+    Xid {(*): |}79,
+error: likely gpu.lost
+    Xid {(*): |}{46|54|62|109|110|119|120|136|143|154|156|158},
+    Unable to determine the device handle for GPU
+    {GPU requires reset|GPU requires restart|NVMLError_ResetRequired|RmInitAdapter failed}
+    Timeout * waiting for RPC * GSP
+    nvmlDeviceGetHandleBy* failed: Unknown Error
+    cannot allocate unhealthy devices nvidia.com
+error: likely gpu.nvlink
+    uncorrectable NVLink error
+    {cudaErrorNvlinkUncorrectable|CUDA_ERROR_NVLINK_UNCORRECTABLE}
+    Invalid access of peer GPU memory over nvlink or a hardware error
+    {cudaErrorContained|CUDA_ERROR_CONTAINED}
+    Xid {(*): |}{74|155},
+    SXid (*, Fatal
+    Xid {(*): |}{144|145|146|147|148|149|150}, * Fatal
+    unless: Nonfatal
+warning: likely gpu.nvlink
+    P2P is disabled between NVLINK connected GPUs
+error: likely gpu.fabric
+    system not yet initialized
+    {cudaGetDeviceCount|cuInit} * {error|returned|code} 802
+    {cudaErrorSystemNotReady|CUDA_ERROR_SYSTEM_NOT_READY}
+    fabric manager * {don't match with driver version|is not running}
+    Failed to start * fabric{ |}manager
+error: likely gpu.nvls, possible gpu.fabric
+    Failed to bind NVLink SHARP
+    transport/nvls.cc * Cuda failure
+    unless: out of memory
+error: likely gpu.imex
+    MNNVL * is available but not {supported|working}
+    MNNVL is not supported on this system
+error: likely gpu.driver_mismatch
+    Driver/library version mismatch
+    {NVMLError_LibRmVersionMismatch|RM has detected an NVML/RM version mismatch|NVRM: API mismatch}
+error: likely gpu.access_lost, possible gpu.lost
+    {Failed to initialize NVML|nvmlInit* failed}: Unknown Error
+error: likely gpu.driver, possible gpu.lost
+    couldn't communicate with the NVIDIA driver
+    {NVMLError_DriverNotLoaded|Driver Not Loaded}
+    {Failed to initialize NVML|nvmlInit* failed}: {Insufficient Permissions|GPU access blocked}
+    {nvml|nvml error}: Insufficient Permissions
+    {/dev/nvidia-uvm|/dev/nvidiactl|/dev/nvidia0}* {no such file|Permission denied|Operation not permitted}
+    {Module nvidia not found|could not insert 'nvidia'|could not insert 'nvidia_uvm'}
+    CUDA {unknown error - this may be due to an incorrectly set up|driver initialization failed}
+    unless: {warning: could not|skipping|ls: cannot access}
+warning: possible gpu.driver, possible gpu.access_lost
+    {Can't initialize NVML|Failed to initialize NVML}
+error: likely gpu.visible, possible cuda.library
+    no CUDA-capable device is detected
+    No CUDA GPUs are available
+    on a CUDA device but torch.cuda.is_available() is False
+    nvidia-container-cli: device error * unknown device
+    {cudaErrorNoDevice|CUDA_ERROR_NO_DEVICE}
+    ProcessGroupNCCL is only supported with GPUs, no GPUs found
+    unless: failed call to cuInit
+error: likely gpu.compute_mode, possible gpu.occupied, possible gpu.lost
+    CUDA-capable device* busy or unavailable
+    {cudaErrorDevicesUnavailable|CUDA_ERROR_DEVICE_UNAVAILABLE}
+    exclusive-thread device already in use
+# NVML hides the GPUs of a task's neighbours when Slurm confines each task to its own.
+warning: likely launch.gpu_binding, possible gpu.visible
+    nvmlDeviceGetHandleByPciBusId() failed: Not Found
+error: likely gpu.amd_visible
+    {No HIP GPUs are available|hipErrorNoDevice|no ROCm-capable device}
+error: likely gpu.occupied
+    Free memory on device * is less than desired
+error: likely gpu.mig, possible launch.gpus
+    device >= 0 && device < num_gpus INTERNAL ASSERT FAILED
+error: likely gpu.p2p, possible launch.gpu_binding
+    peer access is not supported between these two device
+    {failed to open CUDA IPC handle|failed to peer with device}
+    {cudaIpcGetMemHandle failed|peer mapping resources exhausted}
+    {cudaErrorPeerAccessUnsupported|CUDA_ERROR_PEER_ACCESS_UNSUPPORTED|peer access has not been enabled}
+    {cuIpcOpenMemHandle|cudaIpcOpenMemHandle} failed
+    failed to get CUDA IPC handle
+    doesn't support faster communication broadband via P2P
+    transport/p2p.cc * Cuda failure
+    unless: {out of memory|invalid device ordinal|transport/shm.cc}
+warning: likely gpu.p2p, possible gpu.acs
+    {AMD-Vi: Event logged [IO_PAGE_FAULT|DMAR: [DMA * fault}
+error: possible gpu.lost, possible app.kernel
+    {CUDA error|cuda runtime error|Cuda failure} * {unspecified launch failure|unknown error|the launch timed out}
+    {CUDA_ERROR_LAUNCH_FAILED|cudaErrorLaunchFailure}
+warning: likely gpu.visible, possible gpu.lost
+    {No devices were found|No devices found.}
+warning: possible gpu.driver, possible cuda.library, possible gpu.mig
+    Unexpected error from cudaGetDeviceCount
+    cudaGetDeviceCount{|()} {failed|call failed|returned}
+    {CUDA failed to initialize|failed to initialize CUDA|CUDA initialization failed|CUDA_ERROR_NOT_INITIALIZED}
+    {CUDA error|cuda runtime error|Cuda failure} * initialization error
+    {call to cuInit|cuInit failed|cuInit() failed|cuda driver library init failure}
+    {cuDeviceGetCount|cuInit(} * failed
+    # TensorFlow, imported on the side, says these where it was given no GPU on purpose.
+    unless: {CUDA_ERROR_NO_DEVICE|UNKNOWN ERROR (303)|UNKNOWN ERROR (34)}
+error: likely gpu.mps
+    {MPS client failed to connect|between the MPS server and the MPS client failed|MPS server is not ready}
+    {required to create MPS client have been exhausted|MPS client has been terminated|CUDA_ERROR_MPS_|cudaErrorMps}
+error: likely gpu.licence
+    {doesn't have valid Grid license|CUDA_ERROR_DEVICE_NOT_LICENSED}
+error: possible gpu.driver, possible limits.seccomp
+    OS call failed or operation not supported on this OS
+error: likely gpu.mig
+    {No MIG devices associated with|migEnabled=true was not configured correctly}
+"""

@@ -1,19 +1,6 @@
 """How the job was started and stopped: torchrun, Slurm, MPI and Kubernetes."""
 
-from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import (
-    ACROSS_NODES,
-    Cause,
-    Clue,
-    certain,
-    echo,
-    error,
-    likely,
-    possible,
-    symptom,
-    warning,
-    when,
-)
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
 
 CAUSES = (
     Cause(
@@ -143,223 +130,144 @@ CAUSES = (
     ),
 )
 
-_COLLECTIVE_HUNG = Clue("Watchdog caught collective operation timeout")
+COLLECTIVE_HUNG = Clue("Watchdog caught collective operation timeout")
 
-MESSAGES = (
-    error(
-        """
-        server socket has failed to listen * {Address already in use|EADDRINUSE}
-        Tried to launch distributed communication on port
-        {Error:|[Errno 98]|Call to bind failed :} Address already in use
-        EADDRINUSE
-        """,
-        likely("launch.port"),
-    ),
-    # With the c10d rendezvous every agent tries to bind, and all but one lose.
-    warning("{server socket has failed to bind|bind} * Address already in use", likely("launch.port")),
-    error(
-        "{Duplicate GPU detected|Multiple Ranks are using the same GPU}",
-        likely("launch.gpus"),
-        possible("app.device"),
-        possible("nccl.host_identity"),
-    ),
-    error("transport/{p2p|shm}.cc * invalid device ordinal", likely("launch.gpu_binding"), possible("gpu.p2p")),
-    error(
-        """
-        invalid device ordinal
-        {cudaErrorInvalidDevice|CUDA_ERROR_INVALID_DEVICE}{ |:|'|)}
-        {AssertionError: Invalid device id|But your machine only has}
-        {number of required GPUs exceeds|is larger than the number of available GPUs|No slot '* specified on host}
-        device_id * is out of range
-        {must be less than or equal to the number of visible devices|larger than the number of visible devices}
-        {is larger than|exceeds} * available GPUs (
-        """,
-        likely("launch.gpus"),
-        possible("launch.gpu_binding"),
-        possible("app.device"),
-        unless="WARNING",
-    ),
-    error(
-        """
-        Bootstrap Root : {mismatch in|rank * has already checked in}
-        Invalid rank requested
-        in Lightning, but the number of * configured in SLURM
-        You set `--ntasks=* in your SLURM bash script
-        world{_| }size * {is not divisible by|does not match}
-        {is not equal to|!=} micro_batch_per_gpu * world_size
-        {rank|node_rank} * {must be less than|should be smaller than|should be in the interval}
-        """,
-        likely("launch.ranks"),
-    ),
-    symptom(
-        """
-        Timed out after * waiting for clients
-        Timed out initializing process group in store based barrier
-        RendezvousTimeoutError
-        """,
-        likely("launch.missing_ranks"),
-        possible("net.firewall"),
-    ),
-    warning("step creation {temporarily|still} disabled, retrying", possible("launch.resources")),
-    warning("{Permission denied (publickey|Host key verification failed}", likely("launch.ssh")),
-    error(
-        """
-        Command * 'ssh* returned non-zero exit status 255
-        {unable to connect to it via ssh|SSH was not successful for host|could not connect to some hosts via ssh}
-        """,
-        likely("launch.ssh"),
-        possible("net.firewall"),
-    ),
-    warning("Waiting in store based barrier to initialize process group", possible("launch.missing_ranks")),
-    # Lightning announces each member, and then that all have registered.
-    warning(
-        "Initializing {ddp|distributed}: GLOBAL_RANK: * MEMBER:", when(clues.DEATH), possible("launch.missing_ranks")
-    ),
-    symptom(
-        """
-        ncclUniqueId from * via c10d key-value store * {timeout|timed out}
-        {DistStoreError|RuntimeError}: {Socket Timeout|wait timeout after}
-        """,
-        possible("app.slow_rank"),
-        possible("launch.missing_ranks"),
-        possible("net.master"),
-    ),
-    error(
-        """
-        environment variable {RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT} expected, but not set
-        KeyError: '{LOCAL_RANK|RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT|SLURM_PROCID|SLURM_LOCALID}'
-        unrecognized arguments: --local{-|_}rank
-        """,
-        likely("launch.environment"),
-    ),
-    error(
-        """
-        {srun|sbatch}: error: {Unable to create step|Unable to allocate resources|Batch job submission failed}
-        srun: fatal: * mutually exclusive
-        Invalid generic resource (gres) specification
-        {CPU binding outside of job step allocation, allocated|Unable to satisfy cpu bind request}
-        Not enough {|shared }gres to bind
-        There are not enough slots available in the system
-        nodes are available * Insufficient
-        srun: error: {Step requested GRES|* Unable to layout tasks|* failed to distribute tasks}
-        {Requested node configuration is not available|More processors requested than permitted}
-        {All nodes which are allocated for this job are already filled|Your job failed to map}
-        A request was made to bind * {that would result in binding more|but at least one node does NOT}
-        """,
-        likely("launch.resources"),
-    ),
-    error(
-        """
-        OMPI was not built with SLURM's PMI support
-        {PMI2_Init failed to intialize|error: Couldn't find the specified plugin name for mpi/}
-        {Invalid MPI type|Invalid MPI plugin name|pmix_init failed}
-        The application appears to have been direct launched using
-        No PMIx server was reachable, but a PMI
-        """,
-        likely("launch.mpi"),
-    ),
-    error("error: execve():", likely("launch.step")),
-    # pyxis announces the failure first, and then prints its reason.
-    symptom(
-        """
-        {spank: required plugin * failed|pyxis: couldn't start container|pyxis: failed to import}
-        {pyxis: container start failed|error: pyxis: error:}
-        """,
-        likely("launch.step"),
-    ),
-    symptom(
-        "{OCI runtime create failed|OCI runtime error|ErrImagePull|ImagePullBackOff|exec format error}",
-        possible("launch.container"),
-    ),
-    symptom("srun: error: task * launch failed:", possible("launch.step"), possible("launch.mpi")),
-    # A job that hangs ends at its time limit too.
-    error(
-        "CANCELLED AT * DUE TO TIME LIMIT",
-        when(_COLLECTIVE_HUNG, likely("app.collective_mismatch"), likely("launch.time_limit")),
-        when(clues.STEP, likely("launch.time_limit")),
-        likely("launch.time_limit"),
-        possible("cluster.hang"),
-    ),
-    error(
-        "{CANCELLED AT * DUE TO PREEMPTION|The node was low on resource}",
-        likely("launch.stopped"),
-        unless="ephemeral-storage",
-    ),
-    error(
-        """
-        {CANCELLED AT * DUE TO NODE FAILURE|srun: error: Node failure on}
-        {JOB|STEP} * UNCORRECTABLE MEMORY ERROR AT
-        {Job prolog failed|Error running slurm prolog|Prolog failure on node|Prolog hung on node}
-        """,
-        likely("node.failed"),
-    ),
-    echo(
-        """
-        {JOB|STEP} * CANCELLED AT
-        SignalException: Process * got signal
-        Received * death signal
-        KeyboardInterrupt
-        """,
-        possible("launch.stopped"),
-        possible("cluster.peer_lost"),
-    ),
-    error("python*: can't open file '", likely("launch.script")),
-    error(
-        "preflight: the job was not started",
-        when(clues.PREFLIGHT_FAILED, certain("launch.preflight")),
-        likely("launch.preflight"),
-    ),
-    echo("RendezvousClosedError", possible("cluster.peer_lost"), possible("launch.ranks")),
-    symptom("srun: error: Task launch for * failed on node", possible("node.failed"), possible("net.firewall")),
-    error(
-        """
-        Hostfile {contains a bad entry|contains multiple entries|is empty or not formatted}
-        {Num nodes is >1 but no extra nodes available|Cannot specify num_nodes/gpus with include/exclude}
-        Hostname '* not found in hostfile
-        {The port number|The hostname} of the rendezvous endpoint
-        {rendezvous backend * is not registered|No rendezvous handler for|port number missing}
-        {Unsupported nproc_per_node value|is not in "MIN:MAX" format}
-        {torchrun|launch.py|run.py}: error:
-        has detected an attempt to run as root
-        {unable to open the hostfile|detected a parse error in the hostfile}
-        {mpirun|mpiexec|srun|sbatch}: {unrecognized option|invalid option|Error: unknown option}
-        """,
-        likely("launch.options"),
-    ),
-    error(
-        """
-        launcher '* not installed
-        {orted|prted|pdsh|mpirun|torchrun|deepspeed|hydra_pmi_proxy}: {command not found|not found|No such file}
-        was unable to {find the specified executable|launch the specified application}
-        {unable to find an underlying prterun|horovod does not find an installed MPI|cannot load MPI library}
-        lib{mpi|open-rte|open-pal|pmix}*.so * cannot open shared object file
-        """,
-        likely("launch.program"),
-        unless="{ignored|warning|execve()}",
-    ),
-    symptom(
-        """
-        {At least one pair of MPI processes are unable to reach|at least one MPI process is unreachable}
-        {No components were able to be opened in the|A requested component was not found, or was unable}
-        selected pml * but peer
-        """,
-        likely("launch.mpi_transport"),
-    ),
-    echo(
-        """
-        {ORTE|PRTE} has lost communication with a remote daemon
-        An MPI communication peer process has unexpectedly disconnected
-        """,
-        possible("cluster.peer_lost"),
-        possible("net.firewall"),
-    ),
-    echo(
-        """
-        It looks like {MPI_INIT|orte_init|opal_init|MPI runtime init} failed for some reason
-        {An error occurred in|Fatal error in} {MPI_Init|PMPI_Init}
-        """,
-        possible("launch.mpi"),
-        possible("launch.mpi_transport"),
-    ),
-    error("RTE detected a mismatch in versions between two processes", likely("cluster.software")),
-)
+MESSAGES = """
+error: likely launch.port
+    server socket has failed to listen * {Address already in use|EADDRINUSE}
+    Tried to launch distributed communication on port
+    {Error:|[Errno 98]|Call to bind failed :} Address already in use
+    EADDRINUSE
+# With the c10d rendezvous every agent tries to bind, and all but one lose.
+warning: likely launch.port
+    {server socket has failed to bind|bind} * Address already in use
+error: likely launch.gpus, possible app.device, possible nccl.host_identity
+    {Duplicate GPU detected|Multiple Ranks are using the same GPU}
+error: likely launch.gpu_binding, possible gpu.p2p
+    transport/{p2p|shm}.cc * invalid device ordinal
+error: likely launch.gpus, possible launch.gpu_binding, possible app.device
+    invalid device ordinal
+    {cudaErrorInvalidDevice|CUDA_ERROR_INVALID_DEVICE}{ |:|'|)}
+    {AssertionError: Invalid device id|But your machine only has}
+    {number of required GPUs exceeds|is larger than the number of available GPUs|No slot '* specified on host}
+    device_id * is out of range
+    {must be less than or equal to the number of visible devices|larger than the number of visible devices}
+    {is larger than|exceeds} * available GPUs (
+    unless: WARNING
+error: likely launch.ranks
+    Bootstrap Root : {mismatch in|rank * has already checked in}
+    Invalid rank requested
+    in Lightning, but the number of * configured in SLURM
+    You set `--ntasks=* in your SLURM bash script
+    world{_| }size * {is not divisible by|does not match}
+    {is not equal to|!=} micro_batch_per_gpu * world_size
+    {rank|node_rank} * {must be less than|should be smaller than|should be in the interval}
+symptom: likely launch.missing_ranks, possible net.firewall
+    Timed out after * waiting for clients
+    Timed out initializing process group in store based barrier
+    RendezvousTimeoutError
+warning: possible launch.resources
+    step creation {temporarily|still} disabled, retrying
+warning: likely launch.ssh
+    {Permission denied (publickey|Host key verification failed}
+error: likely launch.ssh, possible net.firewall
+    Command * 'ssh* returned non-zero exit status 255
+    {unable to connect to it via ssh|SSH was not successful for host|could not connect to some hosts via ssh}
+warning: possible launch.missing_ranks
+    Waiting in store based barrier to initialize process group
+# Lightning announces each member, and then that all have registered.
+warning: possible launch.missing_ranks
+    Initializing {ddp|distributed}: GLOBAL_RANK: * MEMBER:
+    when DEATH: nothing
+symptom: possible app.slow_rank, possible launch.missing_ranks, possible net.master
+    ncclUniqueId from * via c10d key-value store * {timeout|timed out}
+    {DistStoreError|RuntimeError}: {Socket Timeout|wait timeout after}
+error: likely launch.environment
+    environment variable {RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT} expected, but not set
+    KeyError: '{LOCAL_RANK|RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT|SLURM_PROCID|SLURM_LOCALID}'
+    unrecognized arguments: --local{-|_}rank
+error: likely launch.resources
+    {srun|sbatch}: error: {Unable to create step|Unable to allocate resources|Batch job submission failed}
+    srun: fatal: * mutually exclusive
+    Invalid generic resource (gres) specification
+    {CPU binding outside of job step allocation, allocated|Unable to satisfy cpu bind request}
+    Not enough {|shared }gres to bind
+    There are not enough slots available in the system
+    nodes are available * Insufficient
+    srun: error: {Step requested GRES|* Unable to layout tasks|* failed to distribute tasks}
+    {Requested node configuration is not available|More processors requested than permitted}
+    {All nodes which are allocated for this job are already filled|Your job failed to map}
+    A request was made to bind * {that would result in binding more|but at least one node does NOT}
+error: likely launch.mpi
+    OMPI was not built with SLURM's PMI support
+    {PMI2_Init failed to intialize|error: Couldn't find the specified plugin name for mpi/}
+    {Invalid MPI type|Invalid MPI plugin name|pmix_init failed}
+    The application appears to have been direct launched using
+    No PMIx server was reachable, but a PMI
+error: likely launch.step
+    error: execve():
+# pyxis announces the failure first, and then prints its reason.
+symptom: likely launch.step
+    {spank: required plugin * failed|pyxis: couldn't start container|pyxis: failed to import}
+    {pyxis: container start failed|error: pyxis: error:}
+symptom: possible launch.container
+    {OCI runtime create failed|OCI runtime error|ErrImagePull|ImagePullBackOff|exec format error}
+symptom: possible launch.step, possible launch.mpi
+    srun: error: task * launch failed:
+# A job that hangs ends at its time limit too.
+error: likely launch.time_limit, possible cluster.hang
+    CANCELLED AT * DUE TO TIME LIMIT
+    when COLLECTIVE_HUNG: likely app.collective_mismatch, likely launch.time_limit
+    when STEP: likely launch.time_limit
+error: likely launch.stopped
+    {CANCELLED AT * DUE TO PREEMPTION|The node was low on resource}
+    unless: ephemeral-storage
+error: likely node.failed
+    {CANCELLED AT * DUE TO NODE FAILURE|srun: error: Node failure on}
+    {JOB|STEP} * UNCORRECTABLE MEMORY ERROR AT
+    {Job prolog failed|Error running slurm prolog|Prolog failure on node|Prolog hung on node}
+echo: possible launch.stopped, possible cluster.peer_lost
+    {JOB|STEP} * CANCELLED AT
+    SignalException: Process * got signal
+    Received * death signal
+    KeyboardInterrupt
+error: likely launch.script
+    python*: can't open file '
+error: likely launch.preflight
+    preflight: the job was not started
+    when PREFLIGHT_FAILED: certain launch.preflight
+echo: possible cluster.peer_lost, possible launch.ranks
+    RendezvousClosedError
+symptom: possible node.failed, possible net.firewall
+    srun: error: Task launch for * failed on node
+error: likely launch.options
+    Hostfile {contains a bad entry|contains multiple entries|is empty or not formatted}
+    {Num nodes is >1 but no extra nodes available|Cannot specify num_nodes/gpus with include/exclude}
+    Hostname '* not found in hostfile
+    {The port number|The hostname} of the rendezvous endpoint
+    {rendezvous backend * is not registered|No rendezvous handler for|port number missing}
+    {Unsupported nproc_per_node value|is not in "MIN:MAX" format}
+    {torchrun|launch.py|run.py}: error:
+    has detected an attempt to run as root
+    {unable to open the hostfile|detected a parse error in the hostfile}
+    {mpirun|mpiexec|srun|sbatch}: {unrecognized option|invalid option|Error: unknown option}
+error: likely launch.program
+    launcher '* not installed
+    {orted|prted|pdsh|mpirun|torchrun|deepspeed|hydra_pmi_proxy}: {command not found|not found|No such file}
+    was unable to {find the specified executable|launch the specified application}
+    {unable to find an underlying prterun|horovod does not find an installed MPI|cannot load MPI library}
+    lib{mpi|open-rte|open-pal|pmix}*.so * cannot open shared object file
+    unless: {ignored|warning|execve()}
+symptom: likely launch.mpi_transport
+    {At least one pair of MPI processes are unable to reach|at least one MPI process is unreachable}
+    {No components were able to be opened in the|A requested component was not found, or was unable}
+    selected pml * but peer
+echo: possible cluster.peer_lost, possible net.firewall
+    {ORTE|PRTE} has lost communication with a remote daemon
+    An MPI communication peer process has unexpectedly disconnected
+echo: possible launch.mpi, possible launch.mpi_transport
+    It looks like {MPI_INIT|orte_init|opal_init|MPI runtime init} failed for some reason
+    {An error occurred in|Fatal error in} {MPI_Init|PMPI_Init}
+error: likely cluster.software
+    RTE detected a mismatch in versions between two processes
+"""

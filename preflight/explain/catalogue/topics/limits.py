@@ -1,7 +1,6 @@
 """Resource limits, seccomp, the OOM killer and the disk."""
 
-from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import Cause, Clue, error, likely, possible, symptom, warning, when
+from preflight.explain.catalogue.entries import Cause, Clue
 from preflight.findings.fixes import AddCapability, RaiseLimit, RaiseQuota, SetVariable
 from preflight.text import MIB
 
@@ -93,143 +92,100 @@ CAUSES = (
     ),
 )
 
-_COMPILE_CACHE = Clue("{triton|torchinductor|torch/_inductor|torch_extensions}", reach=40)
+COMPILE_CACHE = Clue("{triton|torchinductor|torch/_inductor|torch_extensions}", reach=40)
+SHARED_MEMORY_CALL = Clue("{SemLock(|_posixshmem|shared_memory.py}", reach=3)
 
-MESSAGES = (
-    error(
-        """
-        {ibv_reg|ibv_create|ibv_alloc|mlx5dv_|Failed to register memory} * Cannot allocate memory
-        {fi_mr_reg|NET/OFI|Libfabric error|Unable to register MR} * Cannot allocate memory
-        """,
-        likely("limits.memlock"),
-        possible("rdma.resources"),
-        unless="UCX",
-    ),
-    error(
-        "ibv_{reg_mr|create_cq|create_qp}{|()} {failed|err}",
-        likely("limits.memlock"),
-        possible("rdma.gpudirect"),
-        unless="{Invalid argument|not supported|Bad address|Input/output error|UCX}",
-    ),
-    # UCX goes on over another transport if it has one.
-    warning(
-        """
-        Please set max locked memory
-        UCX * ibv_{reg|create} * Cannot allocate memory
-        RLIMIT_MEMLOCK {is|too small}
-        memlock limit{s| }* {too low|too small}
-        error while trying to allocate some locked memory
-        Couldn't {allocate|register} MR
-        Failed to create a {completion queue (CQ)|queue pair (QP)}
-        Can't propagate RLIMIT_MEMLOCK
-        """,
-        likely("limits.memlock"),
-    ),
-    error(
-        """
-        {pthread_create|Thread creation failed} * Resource temporarily unavailable
-        {thread creation|fork|failed to spawn thread} * Resource temporarily unavailable
-        {can't start new thread|unable to create new native thread|Cannot fork|OMP: Error #34}
-        {BlockingIOError: [Errno 11]|what():|RuntimeError:|thread:} Resource temporarily unavailable
-        pthread_create{()|} {failed|has failed}
-        ThreadPoolBuildError
-        {Thread * creation via pthread_create() failed|failed to create new OS thread|thread constructor failed}
-        fork rejected by pids controller
-        """,
-        likely("limits.pids"),
-        unless="Operation not permitted",
-    ),
-    error(
-        "{pthread_create|Thread creation failed|clone3|io_uring_setup|io_uring_queue_init} * Operation not permitted",
-        likely("limits.seccomp"),
-    ),
-    warning("{pidfd_getfd|process_vm_readv} * Operation not permitted", likely("limits.seccomp")),
-    # get_mempolicy's refusal is left out: healthy containers print it.
-    warning("{set_mempolicy|mbind|setting membind}: Operation not permitted", likely("limits.numa_calls")),
-    error(
-        """
-        Too many open files
-        received 0 items of ancdata
-        """,
-        likely("limits.open_files"),
-    ),
-    error("unable to mmap * Cannot allocate memory", possible("limits.map_count"), possible("app.host_memory")),
-    error(
-        """
-        Detected * oom{-|_}kill event
-        {Out of memory|Memory cgroup out of memory}: Kill
-        {invoked oom-killer|oom-kill:constraint}
-        task * : Out Of Memory
-        killed due to {the node running low on memory|memory pressure}
-        exceeded {|virtual }memory limit * being killed
-        OOMKilled
-        DefaultCPUAllocator: {can't allocate|not enough} memory
-        ArrayMemoryError
-        std::bad_alloc
-        OSError: [Errno 12] Cannot allocate memory
-        DataLoader worker * killed by signal: Killed
-        {Failed to malloc|Failed to CUDA host alloc} * bytes
-        Unrecoverable error detected: malloc(
-        """,
-        likely("app.host_memory"),
-        possible("limits.memory"),
-        unless='OOMKilled": false',
-    ),
-    # Old Slurm counted the page cache, and said this of jobs that ended well.
-    warning(
-        "Exceeded {job|step} memory limit", when(clues.DEATH, likely("app.host_memory"), possible("limits.memory"))
-    ),
-    # Ray lists its guesses, which include SIGSEGV.
-    symptom(
-        "{Worker unexpectedly exits with a connection error|killed by SIGKILL by OOM killer}",
-        possible("app.host_memory"),
-        possible("app.native_crash"),
-    ),
-    symptom(
-        """
-        exit{code|_code| code}{:| :|=|} {-9|137}
-        return code = -9
-        {Signal 9 (SIGKILL)|signal 9 (Killed)|terminated with signal SIGKILL|died with <Signals.SIGKILL}
-        task * : Killed
-        : line * Killed
-        MemoryError
-        """,
-        likely("app.host_memory"),
-        possible("limits.memory"),
-        unless='{File "|OutOfMemoryError}',
-    ),
-    error(
-        """
-        {No space left on device|Disk quota exceeded}
-        PytorchStreamWriter failed writing
-        inline_container.cc * unexpected pos
-        {Not enough disk space. Needed|low on resource: ephemeral-storage|ephemeral local storage usage exceeds}
-        """,
-        when(Clue("{SemLock(|_posixshmem|shared_memory.py}", reach=3), likely("shm.size")),
-        likely("node.disk"),
-        possible("shm.size"),
-    ),
-    symptom("[Errno 30] Read-only file system", likely("node.read_only")),
-    error(
-        """
-        Stale file handle
-        [Errno {5] Input/output error|107] Transport endpoint|108] Cannot send after}
-        """,
-        when(_COMPILE_CACHE, likely("torch.compile_cache"), possible("node.filesystem")),
-        likely("node.filesystem"),
-        possible("torch.compile_cache"),
-    ),
-    error(
-        """
-        ValueError: {not allowed to raise maximum limit|current limit exceeds maximum limit}
-        {error setting rlimit|setrlimit `RLIMIT_} * Operation not permitted
-        """,
-        likely("limits.hard"),
-    ),
-    warning("ulimit: * cannot modify limit", when(clues.DEATH, possible("limits.hard"))),
-    warning("{mlock|cudaHostRegister|pin memory} * failed * Cannot allocate memory", possible("limits.memlock")),
-    error(
-        "{OSError: [Errno 37] No locks available|unable to lock file, errno|OSError: [Errno 116]}",
-        likely("node.filesystem"),
-    ),
-)
+MESSAGES = """
+error: likely limits.memlock, possible rdma.resources
+    {ibv_reg|ibv_create|ibv_alloc|mlx5dv_|Failed to register memory} * Cannot allocate memory
+    {fi_mr_reg|NET/OFI|Libfabric error|Unable to register MR} * Cannot allocate memory
+    unless: UCX
+error: likely limits.memlock, possible rdma.gpudirect
+    ibv_{reg_mr|create_cq|create_qp}{|()} {failed|err}
+    unless: {Invalid argument|not supported|Bad address|Input/output error|UCX}
+# UCX goes on over another transport if it has one.
+warning: likely limits.memlock
+    Please set max locked memory
+    UCX * ibv_{reg|create} * Cannot allocate memory
+    RLIMIT_MEMLOCK {is|too small}
+    memlock limit{s| }* {too low|too small}
+    error while trying to allocate some locked memory
+    Couldn't {allocate|register} MR
+    Failed to create a {completion queue (CQ)|queue pair (QP)}
+    Can't propagate RLIMIT_MEMLOCK
+error: likely limits.pids
+    {pthread_create|Thread creation failed} * Resource temporarily unavailable
+    {thread creation|fork|failed to spawn thread} * Resource temporarily unavailable
+    {can't start new thread|unable to create new native thread|Cannot fork|OMP: Error #34}
+    {BlockingIOError: [Errno 11]|what():|RuntimeError:|thread:} Resource temporarily unavailable
+    pthread_create{()|} {failed|has failed}
+    ThreadPoolBuildError
+    {Thread * creation via pthread_create() failed|failed to create new OS thread|thread constructor failed}
+    fork rejected by pids controller
+    unless: Operation not permitted
+error: likely limits.seccomp
+    {pthread_create|Thread creation failed|clone3|io_uring_setup|io_uring_queue_init} * Operation not permitted
+warning: likely limits.seccomp
+    {pidfd_getfd|process_vm_readv} * Operation not permitted
+# get_mempolicy's refusal is left out: healthy containers print it.
+warning: likely limits.numa_calls
+    {set_mempolicy|mbind|setting membind}: Operation not permitted
+error: likely limits.open_files
+    Too many open files
+    received 0 items of ancdata
+error: possible limits.map_count, possible app.host_memory
+    unable to mmap * Cannot allocate memory
+error: likely app.host_memory, possible limits.memory
+    Detected * oom{-|_}kill event
+    {Out of memory|Memory cgroup out of memory}: Kill
+    {invoked oom-killer|oom-kill:constraint}
+    task * : Out Of Memory
+    killed due to {the node running low on memory|memory pressure}
+    exceeded {|virtual }memory limit * being killed
+    OOMKilled
+    DefaultCPUAllocator: {can't allocate|not enough} memory
+    ArrayMemoryError
+    std::bad_alloc
+    OSError: [Errno 12] Cannot allocate memory
+    DataLoader worker * killed by signal: Killed
+    {Failed to malloc|Failed to CUDA host alloc} * bytes
+    Unrecoverable error detected: malloc(
+    unless: OOMKilled": false
+# Old Slurm counted the page cache, and said this of jobs that ended well.
+warning: nothing
+    Exceeded {job|step} memory limit
+    when DEATH: likely app.host_memory, possible limits.memory
+# Ray lists its guesses, which include SIGSEGV.
+symptom: possible app.host_memory, possible app.native_crash
+    {Worker unexpectedly exits with a connection error|killed by SIGKILL by OOM killer}
+symptom: likely app.host_memory, possible limits.memory
+    exit{code|_code| code}{:| :|=|} {-9|137}
+    return code = -9
+    {Signal 9 (SIGKILL)|signal 9 (Killed)|terminated with signal SIGKILL|died with <Signals.SIGKILL}
+    task * : Killed
+    : line * Killed
+    MemoryError
+    unless: {File "|OutOfMemoryError}
+error: likely node.disk, possible shm.size
+    {No space left on device|Disk quota exceeded}
+    PytorchStreamWriter failed writing
+    inline_container.cc * unexpected pos
+    {Not enough disk space. Needed|low on resource: ephemeral-storage|ephemeral local storage usage exceeds}
+    when SHARED_MEMORY_CALL: likely shm.size
+symptom: likely node.read_only
+    [Errno 30] Read-only file system
+error: likely node.filesystem, possible torch.compile_cache
+    Stale file handle
+    [Errno {5] Input/output error|107] Transport endpoint|108] Cannot send after}
+    when COMPILE_CACHE: likely torch.compile_cache, possible node.filesystem
+error: likely limits.hard
+    ValueError: {not allowed to raise maximum limit|current limit exceeds maximum limit}
+    {error setting rlimit|setrlimit `RLIMIT_} * Operation not permitted
+warning: nothing
+    ulimit: * cannot modify limit
+    when DEATH: possible limits.hard
+warning: possible limits.memlock
+    {mlock|cudaHostRegister|pin memory} * failed * Cannot allocate memory
+error: likely node.filesystem
+    {OSError: [Errno 37] No locks available|unable to lock file, errno|OSError: [Errno 116]}
+"""

@@ -1,19 +1,6 @@
 """NCCL's own copy and settings, and nodes that differ in them."""
 
-from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import (
-    ACROSS_NODES,
-    Cause,
-    Clue,
-    certain,
-    echo,
-    error,
-    likely,
-    possible,
-    symptom,
-    warning,
-    when,
-)
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
 from preflight.findings.fixes import AddCapability, SetVariable, UnsetVariable
 
 CAUSES = (
@@ -100,124 +87,94 @@ CAUSES = (
     ),
 )
 
-_ALLOCATION_FAILED = Clue("NCCL WARN * {Cuda failure|shared memory segment}")
-_NUMA_REFUSED = Clue("{get_mempolicy|set_mempolicy|mbind}: Operation not permitted")
-_GRAPH_FILE = Clue("NCCL_GRAPH_FILE set")
+ALLOCATION_FAILED = Clue("NCCL WARN * {Cuda failure|shared memory segment}")
+NUMA_REFUSED = Clue("{get_mempolicy|set_mempolicy|mbind}: Operation not permitted")
+GRAPH_FILE = Clue("NCCL_GRAPH_FILE set")
+NO_RDMA_DEVICE = Clue("NET/IB : No device found")
+# NCCL prints each call that passes an error up, which shows the transport that it came from.
+FROM_RDMA = Clue("NCCL INFO * transport/net_ib* -> {1|2|3}")
+FROM_SHM = Clue("NCCL INFO * transport/shm* -> {1|2|3}")
+FROM_P2P = Clue("NCCL INFO * transport/p2p* -> {1|2|3}")
+FROM_NVLS = Clue("NCCL INFO * transport/nvls* -> {1|2|3}")
 
-
-def _unwound(transport: str) -> Clue:
-    """NCCL prints each call that passes an error up, which shows the transport that it came from."""
-    return Clue(f"NCCL INFO * transport/{transport}* -> {{1|2|3}}")
-
-
-MESSAGES = (
-    error(
-        """
-        undefined {symbol: |reference to }{|"|'|`}{nccl|pnccl}
-        libnccl.so * {cannot open shared object file|undefined symbol}
-        Failed to load NCCL library
-        Failed to import NCCL library
-        NCCL library is {too old|not backwards compatible}
-        name 'ncclGetVersion' is not defined
-        Invalid config blocking attribute value -2147483648
-        """,
-        likely("nccl.library"),
-    ),
-    error("{Mismatched NCCL version detected|NCCL version mismatch with remote peer}", certain("cluster.nccl_version")),
-    error(
-        """
-        Error: network * not found
-        Failed to initialize any NET plugin
-        """,
-        when(Clue("NET/IB : No device found"), likely("rdma.devices"), possible("nccl.network")),
-        likely("nccl.network"),
-        possible("rdma.devices"),
-    ),
-    error(
-        """
-        Invalid NCCL_COMM_ID
-        Invalid value for environment variable: {NCCL|TORCH_NCCL}
-        Unrecognized {element|prefix} token
-        no algorithm/protocol * available
-        Invalid config * attribute value
-        Invalid NCCL_COMM_BLOCKING
-        Could not force merge NICs
-        {NCCL_WORK_FIFO_DEPTH=* is too small|All entries except the first must have a prefix|No valid * pair found}
-        NCCL_NVLS_ENABLE has been set to
-        """,
-        likely("nccl.settings"),
-    ),
-    warning("NCCL INFO Invalid value * for NCCL_", possible("nccl.settings")),
-    error(
-        """
-        {XML Parse :|XML Import |Error : XML parser|Could not open XML|Error : too many XML}
-        Could not find {real path of|a path for pattern|NET with id|intermediate GPU|node of type}
-        Could not find {gpu rank|local GPU with rank|NIC for rank}
-        {Attribute * of node * not found|Failed to find reverse path}
-        Error : {ring * does not|could not find CPU close to GPU}
-        """,
-        likely("nccl.topology"),
-        unless="{falling back|Ignoring}",
-    ),
-    error(
-        """
-        {cuMemCreate|cuMemHostAlloc|ncclCuMemHostAlloc} * {failed|invalid argument}
-        transport/shm.cc * Cuda failure
-        include/alloc.h * Cuda failure {1 |}'invalid argument'
-        """,
-        when(_NUMA_REFUSED, likely("limits.numa_calls"), possible("nccl.cumem_host")),
-        likely("nccl.cumem_host"),
-        possible("limits.numa_calls"),
-        unless="out of memory",
-    ),
-    # NCCL goes on with /dev/shm after this one.
-    warning(
-        "NCCL INFO cuMem host allocations do not appear to be working",
-        when(_ALLOCATION_FAILED, possible("nccl.cumem_host")),
-    ),
-    error("Detected mixed local * device counts", likely("cluster.adapters")),
-    # The types tell a connection of NCCL's TCP transport from one of its RDMA transport.
-    error("socketFinalizeAccept* wrong type", likely("cluster.transport"), possible("cluster.nccl_version")),
-    warning("{NCCL INFO|NCCL WARN} NET/IB * has a different number of devices", likely("cluster.adapters")),
-    error(
-        "{Message truncated : received|message truncated : receiving}",
-        possible("cluster.settings"),
-        possible("app.collective_mismatch"),
-        possible("cluster.nccl_version"),
-    ),
-    error("{NCCL WARN|RCCL} * mismatch * across ranks", likely("cluster.settings")),
-    error("{No transport found|has no transport for * peer}", possible("nccl.settings"), possible("cluster.transport")),
-    echo(
-        """
-        nccl{System|Internal|UnhandledCuda}Error
-        NCCL * {unhandled system error|unhandled cuda error}
-        NCCL {error|failure} * {internal error|invalid usage|invalid argument}
-        ncclInvalid{Usage|Argument}
-        NCCL communicator was aborted
-        {Failed to execute operation|Error encountered progressing operation}
-        """,
-        when(clues.UNREACHABLE_INTERFACE, possible("net.interface"), possible("nccl.unspecified")),
-        when(_NUMA_REFUSED, possible("limits.numa_calls"), possible("nccl.unspecified")),
-        when(_GRAPH_FILE, possible("nccl.topology"), possible("nccl.unspecified")),
-        when(_unwound("net_ib"), possible("rdma.unspecified"), possible("rdma.gid")),
-        when(_unwound("shm"), possible("shm.size"), possible("nccl.cumem_host")),
-        when(_unwound("p2p"), possible("gpu.p2p"), possible("launch.gpu_binding")),
-        when(_unwound("nvls"), possible("gpu.nvls"), possible("gpu.fabric")),
-        possible("nccl.unspecified"),
-        after_training=(likely("teardown.process_group"),),
-    ),
-    # NCCL's calls to share memory between GPUs are the ones that a healthy CUDA refuses.
-    symptom(
-        "Cuda failure * '{invalid argument|operation not supported|invalid resource handle|mapping of buffer}",
-        possible("gpu.p2p"),
-        possible("launch.gpu_binding"),
-        possible("nccl.cumem_host"),
-    ),
-    symptom(
-        "Cuda failure * '",
-        possible("cuda.unspecified"),
-        possible("gpu.p2p"),
-        unless="initialization error",
-    ),
-    echo("NCCL INFO graph/{paths|topo|search|xml}.cc:* -> 3", possible("nccl.topology")),
-)
+MESSAGES = """
+error: likely nccl.library
+    undefined {symbol: |reference to }{|"|'|`}{nccl|pnccl}
+    libnccl.so * {cannot open shared object file|undefined symbol}
+    Failed to load NCCL library
+    Failed to import NCCL library
+    NCCL library is {too old|not backwards compatible}
+    name 'ncclGetVersion' is not defined
+    Invalid config blocking attribute value -2147483648
+error: certain cluster.nccl_version
+    {Mismatched NCCL version detected|NCCL version mismatch with remote peer}
+error: likely nccl.network, possible rdma.devices
+    Error: network * not found
+    Failed to initialize any NET plugin
+    when NO_RDMA_DEVICE: likely rdma.devices, possible nccl.network
+error: likely nccl.settings
+    Invalid NCCL_COMM_ID
+    Invalid value for environment variable: {NCCL|TORCH_NCCL}
+    Unrecognized {element|prefix} token
+    no algorithm/protocol * available
+    Invalid config * attribute value
+    Invalid NCCL_COMM_BLOCKING
+    Could not force merge NICs
+    {NCCL_WORK_FIFO_DEPTH=* is too small|All entries except the first must have a prefix|No valid * pair found}
+    NCCL_NVLS_ENABLE has been set to
+warning: possible nccl.settings
+    NCCL INFO Invalid value * for NCCL_
+error: likely nccl.topology
+    {XML Parse :|XML Import |Error : XML parser|Could not open XML|Error : too many XML}
+    Could not find {real path of|a path for pattern|NET with id|intermediate GPU|node of type}
+    Could not find {gpu rank|local GPU with rank|NIC for rank}
+    {Attribute * of node * not found|Failed to find reverse path}
+    Error : {ring * does not|could not find CPU close to GPU}
+    unless: {falling back|Ignoring}
+error: likely nccl.cumem_host, possible limits.numa_calls
+    {cuMemCreate|cuMemHostAlloc|ncclCuMemHostAlloc} * {failed|invalid argument}
+    transport/shm.cc * Cuda failure
+    include/alloc.h * Cuda failure {1 |}'invalid argument'
+    unless: out of memory
+    when NUMA_REFUSED: likely limits.numa_calls, possible nccl.cumem_host
+# NCCL goes on with /dev/shm after this one.
+warning: nothing
+    NCCL INFO cuMem host allocations do not appear to be working
+    when ALLOCATION_FAILED: possible nccl.cumem_host
+error: likely cluster.adapters
+    Detected mixed local * device counts
+# The types tell a connection of NCCL's TCP transport from one of its RDMA transport.
+error: likely cluster.transport, possible cluster.nccl_version
+    socketFinalizeAccept* wrong type
+warning: likely cluster.adapters
+    {NCCL INFO|NCCL WARN} NET/IB * has a different number of devices
+error: possible cluster.settings, possible app.collective_mismatch, possible cluster.nccl_version
+    {Message truncated : received|message truncated : receiving}
+error: likely cluster.settings
+    {NCCL WARN|RCCL} * mismatch * across ranks
+error: possible nccl.settings, possible cluster.transport
+    {No transport found|has no transport for * peer}
+echo: possible nccl.unspecified
+    nccl{System|Internal|UnhandledCuda}Error
+    NCCL * {unhandled system error|unhandled cuda error}
+    NCCL {error|failure} * {internal error|invalid usage|invalid argument}
+    ncclInvalid{Usage|Argument}
+    NCCL communicator was aborted
+    {Failed to execute operation|Error encountered progressing operation}
+    after training: likely teardown.process_group
+    when UNREACHABLE_INTERFACE: possible net.interface, possible nccl.unspecified
+    when NUMA_REFUSED: possible limits.numa_calls, possible nccl.unspecified
+    when GRAPH_FILE: possible nccl.topology, possible nccl.unspecified
+    when FROM_RDMA: possible rdma.unspecified, possible rdma.gid
+    when FROM_SHM: possible shm.size, possible nccl.cumem_host
+    when FROM_P2P: possible gpu.p2p, possible launch.gpu_binding
+    when FROM_NVLS: possible gpu.nvls, possible gpu.fabric
+# NCCL's calls to share memory between GPUs are the ones that a healthy CUDA refuses.
+symptom: possible gpu.p2p, possible launch.gpu_binding, possible nccl.cumem_host
+    Cuda failure * '{invalid argument|operation not supported|invalid resource handle|mapping of buffer}
+symptom: possible cuda.unspecified, possible gpu.p2p
+    Cuda failure * '
+    unless: initialization error
+echo: possible nccl.topology
+    NCCL INFO graph/{paths|topo|search|xml}.cc:* -> 3
+"""

@@ -1,18 +1,6 @@
 """TCP between nodes: NCCL's sockets, Gloo, the c10d store and MPI."""
 
-from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import (
-    ACROSS_NODES,
-    Cause,
-    Clue,
-    echo,
-    error,
-    likely,
-    possible,
-    symptom,
-    warning,
-    when,
-)
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
 from preflight.findings.fixes import HostNetwork, SetVariable
 
 CAUSES = (
@@ -120,248 +108,142 @@ CAUSES = (
 )
 
 # torch repeats NCCL's last warning without its prefix, so the function's name has to do.
-_NCCL_SOCKET = "{NCCL WARN|Connect:|Net :}"
-_INTERFACE_SET = Clue("NCCL_SOCKET_IFNAME set")
-_NUMERIC_NAME = Clue("client socket has failed to connect to {0.|[::ffff:0.}", unless="0.0.0.0", reach=10)
-_PROXY = Clue("{http_proxy|https_proxy|HTTP proxy|ProxyError}")
-_NO_CONNECTION = (
-    when(clues.UNREACHABLE_INTERFACE, likely("net.interface"), possible("net.firewall")),
-    when(clues.DOCKER_BRIDGE, likely("net.container"), possible("net.firewall")),
-)
-_AFTER_TRAINING = (likely("teardown.process_group"),)
+NCCL_SOCKET = "{NCCL WARN|Connect:|Net :}"
+INTERFACE_SET = Clue("NCCL_SOCKET_IFNAME set")
+NUMERIC_NAME = Clue("client socket has failed to connect to {0.|[::ffff:0.}", unless="0.0.0.0", reach=10)
+PROXY = Clue("{http_proxy|https_proxy|HTTP proxy|ProxyError}")
+OVER_TCP = Clue("via NET/Socket")
+NO_CONNECTION = """
+    when UNREACHABLE_INTERFACE: likely net.interface, possible net.firewall
+    when DOCKER_BRIDGE: likely net.container, possible net.firewall
+"""
 
-MESSAGES = (
-    # Gloo says this of an interface and of a host name alike.
-    error("Unable to find {address|interface} for", likely("net.interface_name"), possible("net.loopback")),
-    error(
-        """
-        Bootstrap{ |}: no socket interface found
-        NET/Socket{ |}: {no interface found|No usable listening interface found}
-        NET/IB{ |}: No IP interface found
-        No interface found in the same subnet as remote address
-        Socket creation failed : Address family not supported
-        no device found * verify NCCL_OOB_NET_IFNAME
-        Unable to find a set of common task-to-task communication interfaces
-        {No usable network interfaces were found on this host|was unable to find any relevant network interfaces}
-        """,
-        likely("net.interface_name"),
-    ),
-    error(
-        "is neither AF_INET",
-        when(_INTERFACE_SET, likely("net.interface_name"), possible("cluster.nccl_version")),
-        possible("cluster.nccl_version"),
-        possible("net.interface_name"),
-    ),
-    error(
-        """
-        {connectFullMesh|gloo/transport/tcp} * {remote=|connect }[{127.|::1]}
-        """,
-        likely("net.loopback"),
-        unless="{willRetry=1|closed by peer|reset by peer}",
-    ),
-    warning("Unable to resolve hostname to a (local) address", likely("net.loopback")),
-    error(
-        _NCCL_SOCKET + " * connect to {127.|169.254.|fe80:|192.168.122.1|172.17.0.1|172.18.0.1}",
-        likely("net.interface"),
-        unless="retrying",
-    ),
-    error(
-        _NCCL_SOCKET + " * connect to 172.{17|18}.0.",
-        likely("net.container"),
-        possible("net.interface"),
-        unless="retrying",
-    ),
-    error(
-        f"""
-        {_NCCL_SOCKET} * connect * {{No route to host|Network is unreachable|timed out}}
-        Connect: exceeded timeouts
-        SocketPollConnect to * failed
-        """,
-        *_NO_CONNECTION,
-        likely("net.firewall"),
-        possible("net.interface"),
-        possible("net.routing"),
-        unless="{retrying|ibv_|NET/IB|NET/OFI}\nconnect to {127.|169.254.|fe80:|172.17.0.|172.18.0.}",
-    ),
-    # A port also refuses once its process has died.
-    symptom(
-        f"""
-        {_NCCL_SOCKET} * connect * {{Connection refused|Software caused connection abort|exceeded error retry count}}
-        {{socketStartConnect: Connect to|Connect: exceeded retries|socketPollConnect poll()|Call to connect failed}}
-        """,
-        *_NO_CONNECTION,
-        possible("net.interface"),
-        possible("net.firewall"),
-        possible("cluster.peer_lost"),
-        unless="retrying",
-    ),
-    warning(
-        "NCCL INFO * connect * returned * retrying",
-        *_NO_CONNECTION,
-        possible("net.firewall"),
-        possible("net.interface"),
-    ),
-    symptom(
-        """
-        Failed to execute operation Connect * retcode {2|6}
-        Proxy Call to rank * failed (Connect)
-        Error encountered progressing operation=Connect, res={2|6}
-        """,
-        *_NO_CONNECTION,
-        when(Clue("via NET/Socket"), likely("net.firewall"), possible("net.routing")),
-        possible("net.firewall"),
-        possible("rdma.path"),
-    ),
-    echo(
-        "NCCL INFO {misc/socket.cc|include/socket.h|os/linux.cc}:* -> 2",
-        *_NO_CONNECTION,
-        possible("net.firewall"),
-        possible("net.interface"),
-    ),
-    error(
-        """
-        {connectFullMesh|gloo/transport/tcp} * {No route to host|Network is unreachable}
-        gloo/transport/tcp * connect * Connection timed out
-        """,
-        likely("net.firewall"),
-        possible("net.loopback"),
-        unless="{willRetry=1|[127.}",
-    ),
-    symptom(
-        """
-        connectFullMesh failed
-        gloo/transport/tcp * {Connection refused|Connect timeout}
-        """,
-        possible("net.loopback"),
-        possible("net.firewall"),
-        possible("cluster.peer_lost"),
-        unless="willRetry=1",
-    ),
-    error(
-        """
-        gloo/transport/tcp * {writev|read error|read [} * Connection timed out
-        Call to {recv|send} * Connection timed out
-        """,
-        possible("net.mtu"),
-        possible("net.firewall"),
-        possible("cluster.peer_lost"),
-    ),
-    error("gloo * {address family mismatch|ss1.ss_family == ss2.ss_family}", likely("net.loopback")),
-    # A name may take half a minute to appear in a cluster's DNS.
-    warning(
-        "network addresses of * cannot be retrieved",
-        likely("net.dns"),
-        unless="Address family for hostname not supported",
-    ),
-    error(
-        """
-        socket.{gaierror|herror}
-        error encountered when getting address info
-        {ValueError|RuntimeError}: {host not found|Name or service not known}
-        ssh: Could not resolve hostname
-        """,
-        likely("net.dns"),
-    ),
-    symptom(
-        """
-        client socket has {timed out|failed to connect to any network address}
-        {RuntimeError|TimeoutError}: connect() timed out
-        {RuntimeError|DistNetworkError}: {No route to host|Network is unreachable|Connection refused}
-        TCP client failed to connect/validate to host * timed out
-        """,
-        when(_NUMERIC_NAME, likely("net.numeric_name")),
-        likely("net.master"),
-        possible("launch.missing_ranks"),
-    ),
-    warning(
-        "client socket has failed to connect to * {No route to host|Connection timed out}",
-        when(_NUMERIC_NAME, likely("net.numeric_name")),
-        likely("net.master"),
-        possible("net.firewall"),
-    ),
-    warning(
-        "client socket has failed to connect to * Connection refused",
-        possible("net.master"),
-        possible("launch.missing_ranks"),
-    ),
-    warning(
-        """
-        Ping failed, invalid value returned from server
-        TCP client failed to connect/validate to host * Connection reset by peer
-        socketFinalizeAccept* wrong magic
-        upstream connect error or disconnect/reset before headers
-        """,
-        possible("net.intercepted"),
-        possible("launch.port"),
-    ),
-    symptom(
-        """
-        DEADLINE_EXCEEDED: {Deadline Exceeded|Barrier timed out}
-        DEADLINE_EXCEEDED * {RegisterTask|coordination|connect}
-        failed to connect to {all addresses|'ipv}
-        """,
-        when(_PROXY, likely("net.proxy")),
-        possible("net.master"),
-        possible("net.proxy"),
-    ),
-    error("HTTP proxy returned response code", likely("net.proxy")),
-    error(
-        """
-        btl_tcp * connect() to * failed
-        btl: tcp: Match incoming connection * failed
-        Open MPI detected an inbound MPI TCP connection request
-        {Open MPI accepted a TCP connection from what appears to be|received unexpected process identifier}
-        """,
-        likely("net.mpi_interface"),
-        possible("net.firewall"),
-    ),
-    error(
-        """
-        ORTE does not know how to route
-        Open MPI * {failed to TCP connect|unable to complete a TCP connection}
-        ssh: connect to host * {Connection refused|timed out|No route to host}
-        """,
-        likely("net.firewall"),
-        possible("net.interface"),
-    ),
-    echo(
-        "{RendezvousConnectionError|The connection to the C10d store has failed}",
-        when(clues.STEP, possible("cluster.peer_lost")),
-        possible("net.master"),
-        possible("cluster.peer_lost"),
-        after_training=_AFTER_TRAINING,
-    ),
-    echo(
-        """
-        failed to recv, got 0 bytes
-        store->get(* got error: {Connection reset by peer|Broken pipe}
-        {recvValue|recvValueWithTimeout|recvVector|sendBytes} failed on
-        {DistNetworkError|RuntimeError}: {Connection reset by peer|Broken pipe}
-        """,
-        when(clues.LEFT_WITHOUT_CLOSING, possible("teardown.process_group"), possible("cluster.peer_lost")),
-        when(clues.STEP, possible("cluster.peer_lost")),
-        possible("cluster.peer_lost"),
-        possible("net.intercepted"),
-        possible("net.master"),
-        after_training=_AFTER_TRAINING,
-    ),
-    echo(
-        """
-        Connection closed by {remote peer|peer}
-        {NCCL WARN|gloo|socketProgress|Net :} * {Connection reset by peer|Broken pipe}
-        {ncclRemoteError|remote process exited or there was a network error}
-        Socket recv failed while polling
-        """,
-        *_NO_CONNECTION,
-        possible("cluster.peer_lost"),
-        possible("net.firewall"),
-        after_training=_AFTER_TRAINING,
-    ),
-    # The line before it usually says why.
-    symptom(
-        "{was unable to reliably start one or more daemons|daemon has unexpectedly failed after launch}",
-        possible("net.firewall"),
-        possible("launch.ssh"),
-        possible("launch.program"),
-    ),
-)
+MESSAGES = """
+# Gloo says this of an interface and of a host name alike.
+error: likely net.interface_name, possible net.loopback
+    Unable to find {address|interface} for
+error: likely net.interface_name
+    Bootstrap{ |}: no socket interface found
+    NET/Socket{ |}: {no interface found|No usable listening interface found}
+    NET/IB{ |}: No IP interface found
+    No interface found in the same subnet as remote address
+    Socket creation failed : Address family not supported
+    no device found * verify NCCL_OOB_NET_IFNAME
+    Unable to find a set of common task-to-task communication interfaces
+    {No usable network interfaces were found on this host|was unable to find any relevant network interfaces}
+error: possible cluster.nccl_version, possible net.interface_name
+    is neither AF_INET
+    when INTERFACE_SET: likely net.interface_name, possible cluster.nccl_version
+error: likely net.loopback
+    {connectFullMesh|gloo/transport/tcp} * {remote=|connect }[{127.|::1]}
+    unless: {willRetry=1|closed by peer|reset by peer}
+warning: likely net.loopback
+    Unable to resolve hostname to a (local) address
+error: likely net.interface
+    $NCCL_SOCKET * connect to {127.|169.254.|fe80:|192.168.122.1|172.17.0.1|172.18.0.1}
+    unless: retrying
+error: likely net.container, possible net.interface
+    $NCCL_SOCKET * connect to 172.{17|18}.0.
+    unless: retrying
+error: likely net.firewall, possible net.interface, possible net.routing
+    $NCCL_SOCKET * connect * {No route to host|Network is unreachable|timed out}
+    Connect: exceeded timeouts
+    SocketPollConnect to * failed
+    unless: {retrying|ibv_|NET/IB|NET/OFI}
+    unless: connect to {127.|169.254.|fe80:|172.17.0.|172.18.0.}
+    $NO_CONNECTION
+# A port also refuses once its process has died.
+symptom: possible net.interface, possible net.firewall, possible cluster.peer_lost
+    $NCCL_SOCKET * connect * {Connection refused|Software caused connection abort|exceeded error retry count}
+    {socketStartConnect: Connect to|Connect: exceeded retries|socketPollConnect poll()|Call to connect failed}
+    unless: retrying
+    $NO_CONNECTION
+warning: possible net.firewall, possible net.interface
+    NCCL INFO * connect * returned * retrying
+    $NO_CONNECTION
+symptom: possible net.firewall, possible rdma.path
+    Failed to execute operation Connect * retcode {2|6}
+    Proxy Call to rank * failed (Connect)
+    Error encountered progressing operation=Connect, res={2|6}
+    $NO_CONNECTION
+    when OVER_TCP: likely net.firewall, possible net.routing
+echo: possible net.firewall, possible net.interface
+    NCCL INFO {misc/socket.cc|include/socket.h|os/linux.cc}:* -> 2
+    $NO_CONNECTION
+error: likely net.firewall, possible net.loopback
+    {connectFullMesh|gloo/transport/tcp} * {No route to host|Network is unreachable}
+    gloo/transport/tcp * connect * Connection timed out
+    unless: {willRetry=1|[127.}
+symptom: possible net.loopback, possible net.firewall, possible cluster.peer_lost
+    connectFullMesh failed
+    gloo/transport/tcp * {Connection refused|Connect timeout}
+    unless: willRetry=1
+error: possible net.mtu, possible net.firewall, possible cluster.peer_lost
+    gloo/transport/tcp * {writev|read error|read [} * Connection timed out
+    Call to {recv|send} * Connection timed out
+error: likely net.loopback
+    gloo * {address family mismatch|ss1.ss_family == ss2.ss_family}
+# A name may take half a minute to appear in a cluster's DNS.
+warning: likely net.dns
+    network addresses of * cannot be retrieved
+    unless: Address family for hostname not supported
+error: likely net.dns
+    socket.{gaierror|herror}
+    error encountered when getting address info
+    {ValueError|RuntimeError}: {host not found|Name or service not known}
+    ssh: Could not resolve hostname
+symptom: likely net.master, possible launch.missing_ranks
+    client socket has {timed out|failed to connect to any network address}
+    {RuntimeError|TimeoutError}: connect() timed out
+    {RuntimeError|DistNetworkError}: {No route to host|Network is unreachable|Connection refused}
+    TCP client failed to connect/validate to host * timed out
+    when NUMERIC_NAME: likely net.numeric_name
+warning: likely net.master, possible net.firewall
+    client socket has failed to connect to * {No route to host|Connection timed out}
+    when NUMERIC_NAME: likely net.numeric_name
+warning: possible net.master, possible launch.missing_ranks
+    client socket has failed to connect to * Connection refused
+warning: possible net.intercepted, possible launch.port
+    Ping failed, invalid value returned from server
+    TCP client failed to connect/validate to host * Connection reset by peer
+    socketFinalizeAccept* wrong magic
+    upstream connect error or disconnect/reset before headers
+symptom: possible net.master, possible net.proxy
+    DEADLINE_EXCEEDED: {Deadline Exceeded|Barrier timed out}
+    DEADLINE_EXCEEDED * {RegisterTask|coordination|connect}
+    failed to connect to {all addresses|'ipv}
+    when PROXY: likely net.proxy
+error: likely net.proxy
+    HTTP proxy returned response code
+error: likely net.mpi_interface, possible net.firewall
+    btl_tcp * connect() to * failed
+    btl: tcp: Match incoming connection * failed
+    Open MPI detected an inbound MPI TCP connection request
+    {Open MPI accepted a TCP connection from what appears to be|received unexpected process identifier}
+error: likely net.firewall, possible net.interface
+    ORTE does not know how to route
+    Open MPI * {failed to TCP connect|unable to complete a TCP connection}
+    ssh: connect to host * {Connection refused|timed out|No route to host}
+echo: possible net.master, possible cluster.peer_lost
+    {RendezvousConnectionError|The connection to the C10d store has failed}
+    after training: likely teardown.process_group
+    when STEP: possible cluster.peer_lost
+echo: possible cluster.peer_lost, possible net.intercepted, possible net.master
+    failed to recv, got 0 bytes
+    store->get(* got error: {Connection reset by peer|Broken pipe}
+    {recvValue|recvValueWithTimeout|recvVector|sendBytes} failed on
+    {DistNetworkError|RuntimeError}: {Connection reset by peer|Broken pipe}
+    after training: likely teardown.process_group
+    when LEFT_WITHOUT_CLOSING: possible teardown.process_group, possible cluster.peer_lost
+    when STEP: possible cluster.peer_lost
+echo: possible cluster.peer_lost, possible net.firewall
+    Connection closed by {remote peer|peer}
+    {NCCL WARN|gloo|socketProgress|Net :} * {Connection reset by peer|Broken pipe}
+    {ncclRemoteError|remote process exited or there was a network error}
+    Socket recv failed while polling
+    after training: likely teardown.process_group
+    $NO_CONNECTION
+# The line before it usually says why.
+symptom: possible net.firewall, possible launch.ssh, possible launch.program
+    {was unable to reliably start one or more daemons|daemon has unexpectedly failed after launch}
+"""

@@ -1,6 +1,6 @@
 """Ray's cluster, which vLLM and several trainers start their ranks on."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, echo, error, likely, possible, symptom, warning
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause
 
 CAUSES = (
     Cause(
@@ -25,60 +25,41 @@ CAUSES = (
     ),
 )
 
-MESSAGES = (
-    # An autoscaler may yet bring the nodes.
-    warning(
-        "{No available node types can fulfill|Waiting for creating a placement group} * 'node:",
-        likely("net.node_address"),
-        possible("launch.ray_resources"),
-    ),
-    warning(
-        """
-        No available node types can fulfill
-        {tasks with infeasible resource requests|resource request cannot be scheduled right now}
-        """,
-        likely("launch.ray_resources"),
-        unless="'node:",
-    ),
-    error(
-        """
-        Ray does not allocate any GPUs on the driver node
-        Every node should have a unique IP address
-        """,
-        likely("net.node_address"),
-        possible("launch.ray_resources"),
-    ),
-    error(
-        """
-        {Cannot provide a placement group of|Current node has no GPU available|exceeds the total number of available}
-        {Actor|Task}UnschedulableError:
-        Total available GPUs * is less than total desired
-        Attempting to start raylet with * but * contains
-        """,
-        likely("launch.ray_resources"),
-        possible("gpu.visible"),
-        unless="WARNING",
-    ),
-    warning("{Failed|Unable} to connect to GCS", likely("net.ray_head"), possible("cluster.peer_lost")),
-    error("Could not find any running Ray instance", likely("net.ray_head")),
-    error("Version mismatch: The cluster was started with", likely("cluster.software")),
-    error("{Failed to start the grpc server|Ray component * is trying to use a port}", likely("launch.port")),
-    error("The configured object store size * exceeds /dev/shm", likely("shm.size")),
-    error("OutOfDiskError:", likely("node.disk")),
-    error("{ObjectStoreFullError:|ray.exceptions.OutOfMemoryError:}", likely("app.host_memory")),
-    symptom(
-        "{Failed to register worker * to Raylet|The current node timed out during startup}",
-        possible("limits.pids"),
-        possible("limits.open_files"),
-        possible("net.ray_head"),
-    ),
-    echo(
-        """
-        {has been marked dead because|has mistakenly been marked as dead}
-        {NodeDied|LocalRayletDied|OwnerDied|WorkerCrashed}Error:
-        {The actor died unexpectedly before finishing|A worker died or was killed while executing}
-        """,
-        possible("app.host_memory"),
-        possible("cluster.peer_lost"),
-    ),
-)
+MESSAGES = """
+# An autoscaler may yet bring the nodes.
+warning: likely net.node_address, possible launch.ray_resources
+    {No available node types can fulfill|Waiting for creating a placement group} * 'node:
+warning: likely launch.ray_resources
+    No available node types can fulfill
+    {tasks with infeasible resource requests|resource request cannot be scheduled right now}
+    unless: 'node:
+error: likely net.node_address, possible launch.ray_resources
+    Ray does not allocate any GPUs on the driver node
+    Every node should have a unique IP address
+error: likely launch.ray_resources, possible gpu.visible
+    {Cannot provide a placement group of|Current node has no GPU available|exceeds the total number of available}
+    {Actor|Task}UnschedulableError:
+    Total available GPUs * is less than total desired
+    Attempting to start raylet with * but * contains
+    unless: WARNING
+warning: likely net.ray_head, possible cluster.peer_lost
+    {Failed|Unable} to connect to GCS
+error: likely net.ray_head
+    Could not find any running Ray instance
+error: likely cluster.software
+    Version mismatch: The cluster was started with
+error: likely launch.port
+    {Failed to start the grpc server|Ray component * is trying to use a port}
+error: likely shm.size
+    The configured object store size * exceeds /dev/shm
+error: likely node.disk
+    OutOfDiskError:
+error: likely app.host_memory
+    {ObjectStoreFullError:|ray.exceptions.OutOfMemoryError:}
+symptom: possible limits.pids, possible limits.open_files, possible net.ray_head
+    {Failed to register worker * to Raylet|The current node timed out during startup}
+echo: possible app.host_memory, possible cluster.peer_lost
+    {has been marked dead because|has mistakenly been marked as dead}
+    {NodeDied|LocalRayletDied|OwnerDied|WorkerCrashed}Error:
+    {The actor died unexpectedly before finishing|A worker died or was killed while executing}
+"""

@@ -1,19 +1,6 @@
 """InfiniBand, RoCE and EFA: verbs, NCCL's IB transport, libfabric and NVSHMEM."""
 
-from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import (
-    ACROSS_NODES,
-    Cause,
-    Clue,
-    certain,
-    echo,
-    error,
-    likely,
-    possible,
-    symptom,
-    warning,
-    when,
-)
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
 from preflight.findings.fixes import PassDevice, SetVariable
 
 CAUSES = (
@@ -123,226 +110,135 @@ CAUSES = (
     ),
 )
 
-_BOTH_LINK_LAYERS = Clue(
+BOTH_LINK_LAYERS = Clue(
     """
     NET/IB : Using * /IB * /RoCE
     NET/IB : Using * /RoCE * /IB
     """
 )
-_ONLY_INFINIBAND = Clue("NET/IB : Using * /IB", unless="/RoCE")
-_PEER_WAS_THERE = (possible("cluster.peer_lost"), possible("rdma.link"))
-_MIXED = when(_BOTH_LINK_LAYERS, likely("rdma.link_layer"), possible("rdma.gid"))
+ONLY_INFINIBAND = Clue("NET/IB : Using * /IB", unless="/RoCE")
+WAS_RESPONSIVE = Clue("{previously established|was previously responsive}", reach=1)
+EFA_ASKED_FOR = Clue("FI_PROVIDER{=| set| to} efa")
+OTHER_NETWORK = Clue("Using network {IB|Socket}")
 
-MESSAGES = (
-    warning(
-        """
-        NET/IB{ |}: Unable to {open|query} device
-        Call to ibv_open_device failed
-        ibv_open_device(* failed
-        Failed to open device
-        /dev/infiniband * {No such file|Permission denied|Operation not permitted}
-        No IB devices found
-        Failed to get IB devices list
-        {no RDMA devices found|No available RNIC}
-        { 0 HCAs found|Found 0 HCAs|missing RDMA device spec|Unable to find the Infiniband/RoCE device}
-        """,
-        likely("rdma.devices"),
-    ),
-    warning(
-        """
-        no userspace device-specific driver found
-        couldn't open config directory '/etc/libibverbs.d'
-        couldn't load driver * {libmlx5|libmlx4|libefa|libbnxt_re|libirdma}
-        Driver * does not support the kernel ABI
-        libibverbs: Fatal: {kernel ABI version|couldn't read uverbs ABI|couldn't allocate device}
-        """,
-        possible("rdma.verbs"),
-    ),
-    error(
-        """
-        {libibverbs|libmlx5|librdmacm}.so * cannot open shared object file
-        {libibverbs|libmlx5}.so * version * not found
-        NCCL WARN dlvsym failed on
-        """,
-        likely("rdma.verbs"),
-        unless="{warning|ignored|dlvsym failed on mlx5dv}",
-    ),
-    error(
-        """
-        Attempted to {merge|connect} incompatible devices
-        device is incompatible with the local
-        Can't {merge|connect} net devices with different link_layer
-        """,
-        certain("rdma.link_layer"),
-    ),
-    error(
-        "ibv_modify_qp * {timed out|Network is unreachable|No route to host}",
-        _MIXED,
-        likely("rdma.gid"),
-        possible("rdma.path"),
-        possible("net.routing"),
-        unless="retrying",
-    ),
-    error(
-        """
-        ibv_modify_qp {failed|errno}
-        {ibv_create_ah|ibv_query_gid} * failed
-        Failed to open device * with GID
-        Failed to modify QP * to RTR
-        {Unable to create ah|mlx5dv_devx_obj_modify for INIT2RTR_QP|ibgda_rc_init2rtr failed}
-        """,
-        _MIXED,
-        likely("rdma.gid"),
-        possible("rdma.link_layer"),
-        unless="retrying",
-    ),
-    warning("{read|open} failed in ncclIbRoceGetVersionNum", likely("rdma.gid")),
-    error(
-        """
-        Got completion * {error |status=}12
-        {IBV_WC_RETRY_EXC_ERR|transport retry counter exceeded|Transport retry count exceeded|RETRY EXCEEDED ERROR}
-        """,
-        when(clues.STEP, likely("rdma.link"), possible("cluster.peer_lost")),
-        _MIXED,
-        when(_ONLY_INFINIBAND, likely("rdma.path"), possible("rdma.link")),
-        likely("rdma.gid"),
-        possible("rdma.path"),
-        possible("rdma.link"),
-    ),
-    error(
-        """
-        Got completion * {error |status=}4 * vendor err{|=} 81
-        {IBV_WC_LOC_PROT_ERR|local protection error|Local protection on}
-        """,
-        likely("gpu.acs"),
-        possible("rdma.gpudirect"),
-    ),
-    error(
-        """
-        Got completion * {error |status=}{1|9}
-        IBV_WC_{LOC_LEN|REM_INV_REQ}_ERR
-        {local length error|remote invalid request error|Remote invalid request on|Local length on}
-        """,
-        possible("rdma.mtu"),
-        possible("app.collective_mismatch"),
-    ),
-    error(
-        """
-        Got completion * {error |status=}{4|10|11}
-        IBV_WC_REM_{ACCESS|OP}_ERR
-        {remote access error|remote operation error|Remote access on|Remote operation error on}
-        """,
-        possible("rdma.gpudirect"),
-        possible("gpu.acs"),
-    ),
-    # Status 5 is a request flushed after an earlier failure.
-    symptom(
-        """
-        NET/IB * Got {completion|CQE with error}
-        mlx5: * got completion with error
-        communicator encountered a fatal error
-        async fatal event on {QP|CQ}
-        {Work Request Flushed Error|IBV_WC_WR_FLUSH_ERR|RNR retry counter exceeded|RNR retry count exceeded}
-        {local work queue catastrophic error|local access violation work queue error}
-        """,
-        possible("rdma.link"),
-        possible("cluster.peer_lost"),
-    ),
-    warning(
-        "async{| error} event * port error",
-        likely("rdma.link"),
-    ),
-    warning("async{| error} event * {client reregistration|LID change|P_Key change|SM change}", possible("rdma.link")),
-    error(
-        """
-        async{| error| fatal} event * {local catastrophic error|device fatal}
-        NET/IB * {async fatal event:|Fatal error. Detected}
-        """,
-        likely("rdma.link"),
-    ),
-    warning(
-        "{state: PORT_DOWN|State: Down|Port number * state is Down|Physical state: Polling}", possible("rdma.link")
-    ),
-    warning("NET/IB * GID table change", likely("rdma.gid_changed")),
-    error(
-        """
-        ibv_reg_{mr|dmabuf_mr} * failed * {Bad address|Invalid argument|Operation not supported}
-        Failed to register memory * Bad address
-        {Peermem is not supported|required for GPU RDMA without nvidia-peermem}
-        could not insert 'nvidia_peermem'
-        """,
-        likely("rdma.gpudirect"),
-    ),
-    warning(
-        """
-        {nv_peer_mem|nvidia_peermem|nvidia-peermem} * {detected. Skipping|not loaded|not found}
-        cannot allocate buffer on the specified memory type
-        init failed for {remote transport|transport: ibrc}
-        """,
-        likely("rdma.gpudirect"),
-    ),
-    symptom(
-        "{Call to ibv_* failed|mlx5dv_create_qp failed|NET/IB : unable to allocate requests}",
-        possible("rdma.resources"),
-        possible("rdma.devices"),
-        unless="{ibv_open_device|ibv_get_async_event}",
-    ),
-    error(
-        "{NET/OFI|libfabric} * {Unresponsive receiver|Unresponsive remote|Unreachable remote}",
-        when(Clue("{previously established|was previously responsive}", reach=1), *_PEER_WAS_THERE),
-        when(clues.STEP, *_PEER_WAS_THERE),
-        likely("rdma.efa_blocked"),
-        possible("cluster.peer_lost"),
-    ),
-    symptom(
-        "NET/OFI * {Request completed with error|completed with error}",
-        possible("rdma.efa_blocked"),
-        possible("cluster.peer_lost"),
-    ),
-    # The plugin ships in images that also run where there is no EFA.
-    warning(
-        """
-        NET/OFI * {fi_getinfo|Couldn't find any optimal provider}
-        NET/OFI * {No eligible providers|Unable to find a protocol that worked}
-        NET/OFI * {initialization failed|Only EFA provider is supported}
-        fi_getinfo: -61
-        """,
-        when(Clue("FI_PROVIDER{=| set| to} efa"), likely("rdma.efa")),
-        when(Clue("Using network {IB|Socket}")),
-        likely("rdma.efa"),
-    ),
-    error(
-        """
-        NET/OFI * {Couldn't open|Couldn't enable endpoint}
-        NET/OFI * {Couldn't allocate endpoint|Creating new endpoint|Unable to register memory}
-        FI_EFA_USE_DEVICE_RDMA=1 * no rdma-read capability
-        Libfabric EFA provider is operating in
-        """,
-        likely("rdma.efa"),
-        possible("limits.memlock"),
-        unless="Cannot allocate memory",
-    ),
-    symptom("Libfabric EFA provider has encountered an internal error", possible("rdma.efa")),
-    echo("{nvshmem setup connections failed|connect EPS failed}", possible("rdma.path"), possible("rdma.gpudirect")),
-    warning(
-        "{init failed for transport: IBGDA|is not enumerated as an mlx5 device}",
-        likely("rdma.ibgda"),
-        possible("rdma.gpudirect"),
-    ),
-    error(
-        """
-        ibv_open_device * Cannot allocate memory
-        mlx5_core * failed, status {limits exceeded|no resources}
-        """,
-        likely("rdma.resources"),
-        possible("limits.memlock"),
-    ),
-    error(
-        """
-        NET/OFI Unable to register memory (type = 2) * Invalid argument
-        {unable to set memops for cuda ptr|cuda_set_sync_memops() * Failed}
-        """,
-        likely("rdma.efa_memops"),
-        possible("rdma.gpudirect"),
-    ),
-)
+MESSAGES = """
+warning: likely rdma.devices
+    NET/IB{ |}: Unable to {open|query} device
+    Call to ibv_open_device failed
+    ibv_open_device(* failed
+    Failed to open device
+    /dev/infiniband * {No such file|Permission denied|Operation not permitted}
+    No IB devices found
+    Failed to get IB devices list
+    {no RDMA devices found|No available RNIC}
+    { 0 HCAs found|Found 0 HCAs|missing RDMA device spec|Unable to find the Infiniband/RoCE device}
+warning: possible rdma.verbs
+    no userspace device-specific driver found
+    couldn't open config directory '/etc/libibverbs.d'
+    couldn't load driver * {libmlx5|libmlx4|libefa|libbnxt_re|libirdma}
+    Driver * does not support the kernel ABI
+    libibverbs: Fatal: {kernel ABI version|couldn't read uverbs ABI|couldn't allocate device}
+error: likely rdma.verbs
+    {libibverbs|libmlx5|librdmacm}.so * cannot open shared object file
+    {libibverbs|libmlx5}.so * version * not found
+    NCCL WARN dlvsym failed on
+    unless: {warning|ignored|dlvsym failed on mlx5dv}
+error: certain rdma.link_layer
+    Attempted to {merge|connect} incompatible devices
+    device is incompatible with the local
+    Can't {merge|connect} net devices with different link_layer
+error: likely rdma.gid, possible rdma.path, possible net.routing
+    ibv_modify_qp * {timed out|Network is unreachable|No route to host}
+    unless: retrying
+    when BOTH_LINK_LAYERS: likely rdma.link_layer, possible rdma.gid
+error: likely rdma.gid, possible rdma.link_layer
+    ibv_modify_qp {failed|errno}
+    {ibv_create_ah|ibv_query_gid} * failed
+    Failed to open device * with GID
+    Failed to modify QP * to RTR
+    {Unable to create ah|mlx5dv_devx_obj_modify for INIT2RTR_QP|ibgda_rc_init2rtr failed}
+    unless: retrying
+    when BOTH_LINK_LAYERS: likely rdma.link_layer, possible rdma.gid
+warning: likely rdma.gid
+    {read|open} failed in ncclIbRoceGetVersionNum
+error: likely rdma.gid, possible rdma.path, possible rdma.link
+    Got completion * {error |status=}12
+    {IBV_WC_RETRY_EXC_ERR|transport retry counter exceeded|Transport retry count exceeded|RETRY EXCEEDED ERROR}
+    when STEP: likely rdma.link, possible cluster.peer_lost
+    when BOTH_LINK_LAYERS: likely rdma.link_layer, possible rdma.gid
+    when ONLY_INFINIBAND: likely rdma.path, possible rdma.link
+error: likely gpu.acs, possible rdma.gpudirect
+    Got completion * {error |status=}4 * vendor err{|=} 81
+    {IBV_WC_LOC_PROT_ERR|local protection error|Local protection on}
+error: possible rdma.mtu, possible app.collective_mismatch
+    Got completion * {error |status=}{1|9}
+    IBV_WC_{LOC_LEN|REM_INV_REQ}_ERR
+    {local length error|remote invalid request error|Remote invalid request on|Local length on}
+error: possible rdma.gpudirect, possible gpu.acs
+    Got completion * {error |status=}{4|10|11}
+    IBV_WC_REM_{ACCESS|OP}_ERR
+    {remote access error|remote operation error|Remote access on|Remote operation error on}
+# Status 5 is a request flushed after an earlier failure.
+symptom: possible rdma.link, possible cluster.peer_lost
+    NET/IB * Got {completion|CQE with error}
+    mlx5: * got completion with error
+    communicator encountered a fatal error
+    async fatal event on {QP|CQ}
+    {Work Request Flushed Error|IBV_WC_WR_FLUSH_ERR|RNR retry counter exceeded|RNR retry count exceeded}
+    {local work queue catastrophic error|local access violation work queue error}
+warning: likely rdma.link
+    async{| error} event * port error
+warning: possible rdma.link
+    async{| error} event * {client reregistration|LID change|P_Key change|SM change}
+error: likely rdma.link
+    async{| error| fatal} event * {local catastrophic error|device fatal}
+    NET/IB * {async fatal event:|Fatal error. Detected}
+warning: possible rdma.link
+    {state: PORT_DOWN|State: Down|Port number * state is Down|Physical state: Polling}
+warning: likely rdma.gid_changed
+    NET/IB * GID table change
+error: likely rdma.gpudirect
+    ibv_reg_{mr|dmabuf_mr} * failed * {Bad address|Invalid argument|Operation not supported}
+    Failed to register memory * Bad address
+    {Peermem is not supported|required for GPU RDMA without nvidia-peermem}
+    could not insert 'nvidia_peermem'
+warning: likely rdma.gpudirect
+    {nv_peer_mem|nvidia_peermem|nvidia-peermem} * {detected. Skipping|not loaded|not found}
+    cannot allocate buffer on the specified memory type
+    init failed for {remote transport|transport: ibrc}
+symptom: possible rdma.resources, possible rdma.devices
+    {Call to ibv_* failed|mlx5dv_create_qp failed|NET/IB : unable to allocate requests}
+    unless: {ibv_open_device|ibv_get_async_event}
+error: likely rdma.efa_blocked, possible cluster.peer_lost
+    {NET/OFI|libfabric} * {Unresponsive receiver|Unresponsive remote|Unreachable remote}
+    when WAS_RESPONSIVE: possible cluster.peer_lost, possible rdma.link
+    when STEP: possible cluster.peer_lost, possible rdma.link
+symptom: possible rdma.efa_blocked, possible cluster.peer_lost
+    NET/OFI * {Request completed with error|completed with error}
+# The plugin ships in images that also run where there is no EFA.
+warning: likely rdma.efa
+    NET/OFI * {fi_getinfo|Couldn't find any optimal provider}
+    NET/OFI * {No eligible providers|Unable to find a protocol that worked}
+    NET/OFI * {initialization failed|Only EFA provider is supported}
+    fi_getinfo: -61
+    when EFA_ASKED_FOR: likely rdma.efa
+    when OTHER_NETWORK: nothing
+error: likely rdma.efa, possible limits.memlock
+    NET/OFI * {Couldn't open|Couldn't enable endpoint}
+    NET/OFI * {Couldn't allocate endpoint|Creating new endpoint|Unable to register memory}
+    FI_EFA_USE_DEVICE_RDMA=1 * no rdma-read capability
+    Libfabric EFA provider is operating in
+    unless: Cannot allocate memory
+symptom: possible rdma.efa
+    Libfabric EFA provider has encountered an internal error
+echo: possible rdma.path, possible rdma.gpudirect
+    {nvshmem setup connections failed|connect EPS failed}
+warning: likely rdma.ibgda, possible rdma.gpudirect
+    {init failed for transport: IBGDA|is not enumerated as an mlx5 device}
+error: likely rdma.resources, possible limits.memlock
+    ibv_open_device * Cannot allocate memory
+    mlx5_core * failed, status {limits exceeded|no resources}
+error: likely rdma.efa_memops, possible rdma.gpudirect
+    NET/OFI Unable to register memory (type = 2) * Invalid argument
+    {unable to set memops for cuda ptr|cuda_set_sync_memops() * Failed}
+"""

@@ -1,6 +1,6 @@
 """/dev/shm and huge pages, which both end in a bus error."""
 
-from preflight.explain.catalogue.entries import Cause, Clue, certain, error, likely, possible, symptom, warning, when
+from preflight.explain.catalogue.entries import Cause, Clue
 from preflight.findings.fixes import AllowHugePages, RaiseShm, SetVariable
 from preflight.text import GIB, MIB
 
@@ -54,7 +54,7 @@ CAUSES = (
 )
 
 # UCX prints every backtrace of a process that has loaded it, so its handler's own frames say nothing.
-_UCX_FRAMES = Clue(
+UCX_FRAMES = Clue(
     """
     { |(}uct_{iface|mm|mem|rc|ud|dc|ib|tcp|self|sysv|posix|md|base}
     ucs_mpool_
@@ -63,7 +63,7 @@ _UCX_FRAMES = Clue(
     unless="{UCX ERROR|UCX WARN}",
     reach=60,
 )
-_NCCL_FRAMES = Clue(
+NCCL_FRAMES = Clue(
     """
     0x* nccl*()
     in nccl*(
@@ -73,103 +73,75 @@ _NCCL_FRAMES = Clue(
     unless="NCCL INFO",
     reach=60,
 )
-_DATALOADER = Clue("{DataLoader worker|utils/data/dataloader.py|_share_fd_cpu_|_new_shared}", reach=60)
+DATALOADER = Clue("{DataLoader worker|utils/data/dataloader.py|_share_fd_cpu_|_new_shared}", reach=60)
+DEV_SHM = Clue("/dev/shm", reach=20)
+HUGE_PAGES = Clue("{hugetlb|huge page|hugepage}", reach=10)
 
-MESSAGES = (
-    error(
-        """
-        {Call to posix_fallocate|shm_allocate} * No space left on device
-        {failed to extend|shared memory segment} * No space left on device
-        /dev/shm * No space left on device
-        No space left on device * /dev/shm
-        No space left on device * shared memory segment
-        unable to {allocate shared memory|write to file </torch_|resize file </torch_} * No space left
-        Not enough memory to write total of * /dev/shm
-        """,
-        certain("shm.size"),
-    ),
-    error(
-        """
-        failed to extend /dev/shm
-        Unable to allocate shared memory (* bytes)
-        Error while creating shared memory segment
-        unable to {allocate shared memory(shm)|write to file </torch_}
-        Unexpected bus error encountered in worker
-        DataLoader worker * killed by signal: Bus error
-        insufficient shared memory (shm)
-        workers are out of shared memory
-        {uct_iface_open(posix/memory) failed|using md posix for *}: Out of memory
-        {Insufficient space in|Not enough space in|not enough free space in} /dev/shm
-        Failed to {initialize|create|allocate} shared memory * {shm-size|No space left}
-        not enough space for * {/dev/shm|shared_mem|shared memory}
-        not enough space for * shared-memory backing
-        """,
-        likely("shm.size"),
-    ),
-    error(
-        """
-        {shm_open|shared memory} * {Permission denied|Read-only file system}
-        {Permission denied|Read-only file system} * /dev/shm
-        Error while creating shared memory segment * error: {Permission denied|Read-only file system|No such file}
-        failed to create shared memory file
-        """,
-        likely("shm.access"),
-    ),
-    error(
-        "Error while attaching to shared memory segment * (size 0)", likely("nccl.cumem_host"), possible("shm.removed")
-    ),
-    error(
-        """
-        Error while attaching to shared memory segment
-        Call to {shm_open|open} failed * No such file or directory
-        unable to open shared memory object * No such file
-        """,
-        likely("shm.removed"),
-        possible("nccl.host_identity"),
-        possible("nccl.cumem_host"),
-    ),
-    # A page of a full tmpfs that the kernel itself touches gives this in place of SIGBUS.
-    symptom("[Errno 14] Bad address", when(Clue("/dev/shm", reach=20), possible("shm.size"))),
-    # Old torch leaves out the reason.
-    symptom("unable to open shared memory object", possible("limits.open_files"), possible("shm.size")),
-    error(
-        """
-        Caught signal 7
-        {Fatal Python error: |Signal: |signal 7 (}Bus error
-        Bus error{ (core dumped)|: nonexistent}
-        """,
-        when(_UCX_FRAMES, likely("hugepages.cgroup"), possible("hugepages.exhausted")),
-        when(_NCCL_FRAMES, likely("shm.size")),
-        when(_DATALOADER, likely("shm.size")),
-        when(Clue("{hugetlb|huge page|hugepage}", reach=10), possible("hugepages.cgroup"), possible("shm.size")),
-        possible("shm.size"),
-        possible("hugepages.cgroup"),
-    ),
-    symptom(
-        """
-        {Bus error|SIGBUS}
-        exit{code|_code| code}{:| :|=|} {-7|135}
-        return code = -7
-        """,
-        when(_UCX_FRAMES, likely("hugepages.cgroup"), possible("hugepages.exhausted")),
-        when(_NCCL_FRAMES, likely("shm.size")),
-        possible("shm.size"),
-        possible("hugepages.cgroup"),
-        unless="PCIe Bus Error",
-    ),
-    error("Please set environment variable RDMAV_HUGEPAGES_SAFE=1", likely("hugepages.fork")),
-    warning(
-        """
-        {shmget|mmap} * {HUGETLB|huge page|hugepage} * {failed|Cannot allocate memory}
-        {failed|unable} to {allocate|map|mmap} * {hugetlb|huge page|hugepage}
-        """,
-        likely("hugepages.exhausted"),
-    ),
-    error("shmget(* failed: No space left on device", likely("shm.system_v")),
-    warning(
-        "shmget(* failed: {Operation not permitted|Cannot allocate memory}",
-        possible("hugepages.cgroup"),
-        possible("shm.system_v"),
-    ),
-    symptom("Could not map {/dev/shm/|nccl-shm}", possible("shm.size"), possible("limits.map_count")),
-)
+MESSAGES = """
+error: certain shm.size
+    {Call to posix_fallocate|shm_allocate} * No space left on device
+    {failed to extend|shared memory segment} * No space left on device
+    /dev/shm * No space left on device
+    No space left on device * /dev/shm
+    No space left on device * shared memory segment
+    unable to {allocate shared memory|write to file </torch_|resize file </torch_} * No space left
+    Not enough memory to write total of * /dev/shm
+error: likely shm.size
+    failed to extend /dev/shm
+    Unable to allocate shared memory (* bytes)
+    Error while creating shared memory segment
+    unable to {allocate shared memory(shm)|write to file </torch_}
+    Unexpected bus error encountered in worker
+    DataLoader worker * killed by signal: Bus error
+    insufficient shared memory (shm)
+    workers are out of shared memory
+    {uct_iface_open(posix/memory) failed|using md posix for *}: Out of memory
+    {Insufficient space in|Not enough space in|not enough free space in} /dev/shm
+    Failed to {initialize|create|allocate} shared memory * {shm-size|No space left}
+    not enough space for * {/dev/shm|shared_mem|shared memory}
+    not enough space for * shared-memory backing
+error: likely shm.access
+    {shm_open|shared memory} * {Permission denied|Read-only file system}
+    {Permission denied|Read-only file system} * /dev/shm
+    Error while creating shared memory segment * error: {Permission denied|Read-only file system|No such file}
+    failed to create shared memory file
+error: likely nccl.cumem_host, possible shm.removed
+    Error while attaching to shared memory segment * (size 0)
+error: likely shm.removed, possible nccl.host_identity, possible nccl.cumem_host
+    Error while attaching to shared memory segment
+    Call to {shm_open|open} failed * No such file or directory
+    unable to open shared memory object * No such file
+# A page of a full tmpfs that the kernel itself touches gives this in place of SIGBUS.
+symptom: nothing
+    [Errno 14] Bad address
+    when DEV_SHM: possible shm.size
+# Old torch leaves out the reason.
+symptom: possible limits.open_files, possible shm.size
+    unable to open shared memory object
+error: possible shm.size, possible hugepages.cgroup
+    Caught signal 7
+    {Fatal Python error: |Signal: |signal 7 (}Bus error
+    Bus error{ (core dumped)|: nonexistent}
+    when UCX_FRAMES: likely hugepages.cgroup, possible hugepages.exhausted
+    when NCCL_FRAMES: likely shm.size
+    when DATALOADER: likely shm.size
+    when HUGE_PAGES: possible hugepages.cgroup, possible shm.size
+symptom: possible shm.size, possible hugepages.cgroup
+    {Bus error|SIGBUS}
+    exit{code|_code| code}{:| :|=|} {-7|135}
+    return code = -7
+    unless: PCIe Bus Error
+    when UCX_FRAMES: likely hugepages.cgroup, possible hugepages.exhausted
+    when NCCL_FRAMES: likely shm.size
+error: likely hugepages.fork
+    Please set environment variable RDMAV_HUGEPAGES_SAFE=1
+warning: likely hugepages.exhausted
+    {shmget|mmap} * {HUGETLB|huge page|hugepage} * {failed|Cannot allocate memory}
+    {failed|unable} to {allocate|map|mmap} * {hugetlb|huge page|hugepage}
+error: likely shm.system_v
+    shmget(* failed: No space left on device
+warning: possible hugepages.cgroup, possible shm.system_v
+    shmget(* failed: {Operation not permitted|Cannot allocate memory}
+symptom: possible shm.size, possible limits.map_count
+    Could not map {/dev/shm/|nccl-shm}
+"""

@@ -1,6 +1,6 @@
 """The CUDA libraries, torch's build and its compilers."""
 
-from preflight.explain.catalogue.entries import Cause, certain, error, last_words, likely, possible, warning
+from preflight.explain.catalogue.entries import Cause
 from preflight.findings.fixes import PassGpus, SetVariable
 
 CAUSES = (
@@ -106,178 +106,118 @@ CAUSES = (
     ),
 )
 
-_CUDA_LIBRARIES = "lib{cudnn|cublas|cusparse|cudart|nvJitLink|cufft|cusolver|curand|nvrtc|cupti}"
-# TensorFlow, which many jobs import on the side, complains of libraries that nobody needs.
-_OPTIONAL = "{Could not load dynamic library|warn}"
+CUDA_LIBRARIES = "lib{cudnn|cublas|cusparse|cudart|nvJitLink|cufft|cusolver|curand|nvrtc|cupti}"
 
-MESSAGES = (
-    error(
-        """
-        unsupported display driver / cuda driver combination
-        {cudaGetDeviceCount|cuInit} * {error|returned|code} 803
-        {cudaErrorSystemDriverMismatch|CUDA_ERROR_SYSTEM_DRIVER_MISMATCH}
-        """,
-        likely("cuda.compat"),
-        possible("gpu.driver_mismatch"),
-    ),
-    error(
-        """
-        forward compatibility was attempted on non supported HW
-        {cudaGetDeviceCount|cuInit} * {error|returned|code} 804
-        {cudaErrorCompatNotSupportedOnDevice|CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE}
-        """,
-        likely("cuda.forward_compat"),
-        possible("gpu.driver_mismatch"),
-    ),
-    error("{CUDA driver is a stub library|cudaErrorStubLibrary|CUDA_ERROR_STUB_LIBRARY}", certain("cuda.stub")),
-    error(
-        "{cuda_lib.h * res != CUDA_SUCCESS|You should always run with libnvidia-ml.so that is installed with your}",
-        likely("cuda.stub"),
-    ),
-    error(
-        "{CUDA driver version is insufficient|cudaErrorInsufficientDriver}",
-        likely("cuda.version"),
-        possible("cuda.library"),
-    ),
-    error(
-        """
-        NVIDIA driver on your system is too old
-        API call is not supported in the installed CUDA driver
-        PTX was compiled with an unsupported toolchain
-        {cudaErrorUnsupportedPtxVersion|CUDA_ERROR_UNSUPPORTED_PTX_VERSION|cudaErrorCallRequiresNewerDriver}
-        {a PTX JIT compilation failed|CUDA_ERROR_INVALID_PTX|Unsupported .version * current version is}
-        unsatisfied condition: cuda>=
-        unsupported CUDA version: driver
-        {CUDA Driver version found is|installed CUDA driver is older than the minimum version}
-        libcuda.so * undefined symbol
-        {Failed to load CUDA missing symbol|CUDA some PFN functions not found|NCCL cannot be captured in a graph if}
-        undefined symbol: {cuTensorMap|cuGetProcAddress|cuLaunchKernelEx|nvmlDevice}
-        """,
-        likely("cuda.version"),
-    ),
-    error(
-        """
-        Found no NVIDIA driver on your system
-        could not select device driver * gpu
-        nvidia-container-cli{|.real}: {initialization error|ldcache error|mount error|detection error}
-        Command not found: nvidia-container-cli
-        {unresolvable CDI devices|unknown or invalid runtime name: nvidia}
-        {Unknown runtime specified nvidia|no runtime for "nvidia" is configured|RuntimeClass "nvidia" not found}
-        nvidia-container-{runtime|runtime-hook|toolkit} * {executable file not found|no such file or directory}
-        {failed to inject CDI devices|failed to discover GPU vendor from CDI|libnvidia-container.so * cannot open}
-        """,
-        likely("cuda.library"),
-        possible("gpu.driver"),
-    ),
-    error(
-        """
-        lib{cuda|nvidia-ml}.so * cannot open shared object file
-        {Failed to open libnvidia-ml.so|Failed to find CUDA library}
-        {NVML Shared Library Not Found|libcuda.so cannot found}
-        {PTX JIT compiler library not found|couldn't find libnvidia-ml.so library}
-        """,
-        likely("cuda.library"),
-        unless="{Could not load dynamic library|warning}",
-    ),
-    warning("The NVIDIA Driver was not detected", likely("cuda.library")),
-    error(
-        f"""
-        {_CUDA_LIBRARIES}* {{undefined symbol|cannot open shared object file|not defined in file|: version `}}
-        undefined symbol: {{__nvJitLink|cublas|cudnn|cupti|cusparse|cusolver|cuda}}
-        {_CUDA_LIBRARIES}* not found in the system path
-        Could not load library libcudnn
-        cuDNN version incompatibility
-        Loaded runtime CuDNN library * but source was compiled with
-        CUDNN_STATUS_{{SUBLIBRARY_VERSION_MISMATCH|SUBLIBRARY_LOADING_FAILED|VERSION_MISMATCH}}
-        """,
-        likely("cuda.shadowing"),
-        unless=_OPTIONAL,
-    ),
-    error(
-        """
-        no kernel image is available for execution
-        {cudaErrorNoKernelImageForDevice|CUDA_ERROR_NO_BINARY_FOR_GPU}
-        """,
-        likely("torch.architecture"),
-    ),
-    error(
-        """
-        {CUDA error: |Cuda failure * }{invalid device function|named symbol not found}
-        {device kernel image is invalid|only supports Ampere GPUs|only supported on GPUs with compute capability}
-        {Unsupported gpu architecture|Unknown CUDA arch|is not defined for option 'gpu-name'}
-        {requires .target sm_|computeCapability not supported|too old to be supported by the triton GPU compiler}
-        {FP8 reduction support begins with|Device compute capability * or higher required}
-        """,
-        likely("torch.architecture"),
-        possible("cuda.version"),
-    ),
-    warning(
-        """
-        is not compatible with the current PyTorch installation
-        {PyTorch no longer supports this GPU|does not include kernels for this GPU}
-        """,
-        likely("torch.architecture"),
-    ),
-    error(
-        """
-        Torch not compiled with CUDA enabled
-        {Distributed package doesn't have NCCL built in|has no attribute '_cuda_setDevice'}
-        """,
-        likely("torch.build"),
-    ),
-    error(
-        """
-        undefined symbol: {_ZN2at|_ZN3c|_ZNK3c|_ZN5torch|_ZNK2at}
-        lib{torch|c10}* {cannot open shared object file|undefined symbol}
-        were compiled with different CUDA
-        operator torchvision::nms does not exist
-        '_OpNamespace' '{_C|_moe_C|_C_utils|_C_cache_ops}' object has no attribute
-        Cuda extensions are being compiled with a version of Cuda that does not match
-        """,
-        likely("torch.extension"),
-        unless="{warn|symbol: nccl|symbol: cu|symbol: __nvJit}",
-    ),
-    error(
-        """
-        CUDA_HOME {environment variable is not set|does not exist}
-        Ninja is required to load C++ extensions
-        {Failed to find C compiler|No working C++ compiler found|unsupported GNU version|Error building extension}
-        {Python.h|cuda.h}: {No such file or directory|not found|command not found}
-        {cuda_runtime.h|cuda_runtime_api.h|nvcc}: {No such file or directory|not found|command not found}
-        fatal error: *{.h|.hpp|.cuh}: No such file or directory
-        {ld: cannot find -l|Ninja build failed|ninja: build stopped|CUDA toolkit headers are incompatible}
-        {cannot execute 'cc1plus'|Unable to JIT load the|nvcc fatal}
-        No such file or directory: *{nvcc'|ninja'|ptxas'|gcc'}
-        {cannot find -lcuda|cannot find -lcurand|Could not find nvcc|CUDAMismatchException}
-        {detected|Installed} CUDA version * {mismatches the version|does not match the version}
-        CalledProcessError * {/gcc'|'ninja'|'which', 'c++'}
-        """,
-        likely("torch.toolchain"),
-        unless="{warn|Unsupported gpu architecture}",
-    ),
-    error(
-        """
-        {FileNotFoundError|OSError|ImportError} * {.triton/|triton_cache|torchinductor_|torch_extensions/}
-        {FileNotFoundError|OSError|ImportError} * {/triton/cache|torch_compile_cache|inductor_cache|.cache/flashinfer}
-        @jit functions should be defined in a Python file
-        """,
-        likely("torch.compile_cache"),
-        possible("torch.toolchain"),
-        unless="{No space left|quota}",
-    ),
-    error(
-        "{HIP error: invalid device function|hipErrorInvalidDeviceFunction|hipErrorNoBinaryForGpu}",
-        likely("torch.amd_architecture"),
-    ),
-    error(
-        "cannot import name * from * {site-packages|dist-packages}/",
-        likely("torch.package_versions"),
-        unless="{circular import|warn}",
-    ),
-    error("DNN library initialization failed", possible("cuda.jax"), possible("app.gpu_memory")),
-    # Sound jobs print it too, and go on.
-    last_words("Using * as PyTorch extensions root", possible("torch.build_lock")),
-    # vLLM goes on until it needs a kernel.
-    warning("Failed to import from vllm._C * undefined symbol", likely("torch.extension")),
-    error("version `{GLIBC_|GLIBCXX_|CXXABI_}* not found", likely("torch.system_library"), unless="{warn|ignored}"),
-)
+MESSAGES = """
+error: likely cuda.compat, possible gpu.driver_mismatch
+    unsupported display driver / cuda driver combination
+    {cudaGetDeviceCount|cuInit} * {error|returned|code} 803
+    {cudaErrorSystemDriverMismatch|CUDA_ERROR_SYSTEM_DRIVER_MISMATCH}
+error: likely cuda.forward_compat, possible gpu.driver_mismatch
+    forward compatibility was attempted on non supported HW
+    {cudaGetDeviceCount|cuInit} * {error|returned|code} 804
+    {cudaErrorCompatNotSupportedOnDevice|CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE}
+error: certain cuda.stub
+    {CUDA driver is a stub library|cudaErrorStubLibrary|CUDA_ERROR_STUB_LIBRARY}
+error: likely cuda.stub
+    {cuda_lib.h * res != CUDA_SUCCESS|You should always run with libnvidia-ml.so that is installed with your}
+error: likely cuda.version, possible cuda.library
+    {CUDA driver version is insufficient|cudaErrorInsufficientDriver}
+error: likely cuda.version
+    NVIDIA driver on your system is too old
+    API call is not supported in the installed CUDA driver
+    PTX was compiled with an unsupported toolchain
+    {cudaErrorUnsupportedPtxVersion|CUDA_ERROR_UNSUPPORTED_PTX_VERSION|cudaErrorCallRequiresNewerDriver}
+    {a PTX JIT compilation failed|CUDA_ERROR_INVALID_PTX|Unsupported .version * current version is}
+    unsatisfied condition: cuda>=
+    unsupported CUDA version: driver
+    {CUDA Driver version found is|installed CUDA driver is older than the minimum version}
+    libcuda.so * undefined symbol
+    {Failed to load CUDA missing symbol|CUDA some PFN functions not found|NCCL cannot be captured in a graph if}
+    undefined symbol: {cuTensorMap|cuGetProcAddress|cuLaunchKernelEx|nvmlDevice}
+error: likely cuda.library, possible gpu.driver
+    Found no NVIDIA driver on your system
+    could not select device driver * gpu
+    nvidia-container-cli{|.real}: {initialization error|ldcache error|mount error|detection error}
+    Command not found: nvidia-container-cli
+    {unresolvable CDI devices|unknown or invalid runtime name: nvidia}
+    {Unknown runtime specified nvidia|no runtime for "nvidia" is configured|RuntimeClass "nvidia" not found}
+    nvidia-container-{runtime|runtime-hook|toolkit} * {executable file not found|no such file or directory}
+    {failed to inject CDI devices|failed to discover GPU vendor from CDI|libnvidia-container.so * cannot open}
+error: likely cuda.library
+    lib{cuda|nvidia-ml}.so * cannot open shared object file
+    {Failed to open libnvidia-ml.so|Failed to find CUDA library}
+    {NVML Shared Library Not Found|libcuda.so cannot found}
+    {PTX JIT compiler library not found|couldn't find libnvidia-ml.so library}
+    unless: {Could not load dynamic library|warning}
+warning: likely cuda.library
+    The NVIDIA Driver was not detected
+error: likely cuda.shadowing
+    $CUDA_LIBRARIES* {undefined symbol|cannot open shared object file|not defined in file|: version `}
+    undefined symbol: {__nvJitLink|cublas|cudnn|cupti|cusparse|cusolver|cuda}
+    $CUDA_LIBRARIES* not found in the system path
+    Could not load library libcudnn
+    cuDNN version incompatibility
+    Loaded runtime CuDNN library * but source was compiled with
+    CUDNN_STATUS_{SUBLIBRARY_VERSION_MISMATCH|SUBLIBRARY_LOADING_FAILED|VERSION_MISMATCH}
+    # TensorFlow, which many jobs import on the side, complains of libraries that nobody needs.
+    unless: {Could not load dynamic library|warn}
+error: likely torch.architecture
+    no kernel image is available for execution
+    {cudaErrorNoKernelImageForDevice|CUDA_ERROR_NO_BINARY_FOR_GPU}
+error: likely torch.architecture, possible cuda.version
+    {CUDA error: |Cuda failure * }{invalid device function|named symbol not found}
+    {device kernel image is invalid|only supports Ampere GPUs|only supported on GPUs with compute capability}
+    {Unsupported gpu architecture|Unknown CUDA arch|is not defined for option 'gpu-name'}
+    {requires .target sm_|computeCapability not supported|too old to be supported by the triton GPU compiler}
+    {FP8 reduction support begins with|Device compute capability * or higher required}
+warning: likely torch.architecture
+    is not compatible with the current PyTorch installation
+    {PyTorch no longer supports this GPU|does not include kernels for this GPU}
+error: likely torch.build
+    Torch not compiled with CUDA enabled
+    {Distributed package doesn't have NCCL built in|has no attribute '_cuda_setDevice'}
+error: likely torch.extension
+    undefined symbol: {_ZN2at|_ZN3c|_ZNK3c|_ZN5torch|_ZNK2at}
+    lib{torch|c10}* {cannot open shared object file|undefined symbol}
+    were compiled with different CUDA
+    operator torchvision::nms does not exist
+    '_OpNamespace' '{_C|_moe_C|_C_utils|_C_cache_ops}' object has no attribute
+    Cuda extensions are being compiled with a version of Cuda that does not match
+    unless: {warn|symbol: nccl|symbol: cu|symbol: __nvJit}
+error: likely torch.toolchain
+    CUDA_HOME {environment variable is not set|does not exist}
+    Ninja is required to load C++ extensions
+    {Failed to find C compiler|No working C++ compiler found|unsupported GNU version|Error building extension}
+    {Python.h|cuda.h}: {No such file or directory|not found|command not found}
+    {cuda_runtime.h|cuda_runtime_api.h|nvcc}: {No such file or directory|not found|command not found}
+    fatal error: *{.h|.hpp|.cuh}: No such file or directory
+    {ld: cannot find -l|Ninja build failed|ninja: build stopped|CUDA toolkit headers are incompatible}
+    {cannot execute 'cc1plus'|Unable to JIT load the|nvcc fatal}
+    No such file or directory: *{nvcc'|ninja'|ptxas'|gcc'}
+    {cannot find -lcuda|cannot find -lcurand|Could not find nvcc|CUDAMismatchException}
+    {detected|Installed} CUDA version * {mismatches the version|does not match the version}
+    CalledProcessError * {/gcc'|'ninja'|'which', 'c++'}
+    unless: {warn|Unsupported gpu architecture}
+error: likely torch.compile_cache, possible torch.toolchain
+    {FileNotFoundError|OSError|ImportError} * {.triton/|triton_cache|torchinductor_|torch_extensions/}
+    {FileNotFoundError|OSError|ImportError} * {/triton/cache|torch_compile_cache|inductor_cache|.cache/flashinfer}
+    @jit functions should be defined in a Python file
+    unless: {No space left|quota}
+error: likely torch.amd_architecture
+    {HIP error: invalid device function|hipErrorInvalidDeviceFunction|hipErrorNoBinaryForGpu}
+error: likely torch.package_versions
+    cannot import name * from * {site-packages|dist-packages}/
+    unless: {circular import|warn}
+error: possible cuda.jax, possible app.gpu_memory
+    DNN library initialization failed
+# Sound jobs print it too, and go on.
+last words: possible torch.build_lock
+    Using * as PyTorch extensions root
+# vLLM goes on until it needs a kernel.
+warning: likely torch.extension
+    Failed to import from vllm._C * undefined symbol
+error: likely torch.system_library
+    version `{GLIBC_|GLIBCXX_|CXXABI_}* not found
+    unless: {warn|ignored}
+"""

@@ -1,18 +1,6 @@
 """UCX's choice of transports and devices."""
 
-from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import (
-    ACROSS_NODES,
-    Cause,
-    Clue,
-    echo,
-    error,
-    likely,
-    possible,
-    symptom,
-    warning,
-    when,
-)
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
 from preflight.findings.fixes import SetVariable, UnsetVariable
 
 CAUSES = (
@@ -60,47 +48,42 @@ CAUSES = (
     ),
 )
 
-MESSAGES = (
-    warning(
-        """
-        {UCX|network} * device* not available, please use one or more of
-        UCX WARN network device* not available
-        """,
-        likely("ucx.devices"),
-        possible("rdma.devices"),
-    ),
-    warning("transport* not available, please use one or more of", likely("ucx.transports")),
-    error(
-        """
-        no usable transports/devices
-        UCX ERROR no * transport to
-        {ucp_ep_create|UCX} * Destination is unreachable
-        """,
-        when(Clue("device* not available, please use one or more of"), likely("ucx.devices")),
-        likely("ucx.transports"),
-        possible("ucx.devices"),
-    ),
-    warning("UCX WARN unused env* variable", when(Clue("UCX ERROR"), possible("ucx.settings"))),
-    error("UCX ERROR Invalid value for", likely("ucx.settings")),
-    warning("UCX WARN * {UCP version is incompatible|UCP API version is incompatible}", likely("ucx.library")),
-    error(
-        "lib{ucp|ucs|uct|ucc}.so * {undefined symbol|cannot open shared object}",
-        likely("ucx.library"),
-        unless="ignored",
-    ),
-    error("UCX ERROR * {cannot find remote protocol for|no copy across memory types}", likely("ucx.cuda")),
-    symptom(
-        clues.UCX_COPY_FRAMES,
-        possible("ucx.cuda"),
-        possible("app.native_crash"),
-    ),
-    echo(
-        "UCX ERROR * {Endpoint timeout|Connection reset by remote peer}",
-        possible("cluster.peer_lost"),
-        possible("rdma.path"),
-    ),
-    error("UCX ERROR {open(file_name=/proc/|mm ep failed to connect to remote FIFO}", likely("ucx.namespaces")),
-    error("process_vm_{readv|writev}(pid=* returned -1", likely("ucx.namespaces"), possible("limits.seccomp")),
-    symptom("UCX ERROR Failed to allocate memory pool", possible("limits.memlock"), possible("shm.size")),
-    error("UCX ERROR connect(fd=* failed:", likely("ucx.interface"), possible("net.firewall")),
-)
+DEVICE_MISSING = Clue("device* not available, please use one or more of")
+UCX_ERROR = Clue("UCX ERROR")
+
+MESSAGES = """
+warning: likely ucx.devices, possible rdma.devices
+    {UCX|network} * device* not available, please use one or more of
+    UCX WARN network device* not available
+warning: likely ucx.transports
+    transport* not available, please use one or more of
+error: likely ucx.transports, possible ucx.devices
+    no usable transports/devices
+    UCX ERROR no * transport to
+    {ucp_ep_create|UCX} * Destination is unreachable
+    when DEVICE_MISSING: likely ucx.devices
+warning: nothing
+    UCX WARN unused env* variable
+    when UCX_ERROR: possible ucx.settings
+error: likely ucx.settings
+    UCX ERROR Invalid value for
+warning: likely ucx.library
+    UCX WARN * {UCP version is incompatible|UCP API version is incompatible}
+error: likely ucx.library
+    lib{ucp|ucs|uct|ucc}.so * {undefined symbol|cannot open shared object}
+    unless: ignored
+error: likely ucx.cuda
+    UCX ERROR * {cannot find remote protocol for|no copy across memory types}
+symptom: possible ucx.cuda, possible app.native_crash
+    $UCX_COPY_FRAMES
+echo: possible cluster.peer_lost, possible rdma.path
+    UCX ERROR * {Endpoint timeout|Connection reset by remote peer}
+error: likely ucx.namespaces
+    UCX ERROR {open(file_name=/proc/|mm ep failed to connect to remote FIFO}
+error: likely ucx.namespaces, possible limits.seccomp
+    process_vm_{readv|writev}(pid=* returned -1
+symptom: possible limits.memlock, possible shm.size
+    UCX ERROR Failed to allocate memory pool
+error: likely ucx.interface, possible net.firewall
+    UCX ERROR connect(fd=* failed:
+"""

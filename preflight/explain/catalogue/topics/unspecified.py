@@ -1,6 +1,6 @@
 """Errors that no other topic lists. Which library printed one still says where to look."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue, likely, possible, vague, when
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
 
 CAUSES = (
     Cause(
@@ -37,110 +37,83 @@ CAUSES = (
     ),
 )
 
-_TEARDOWN = (likely("teardown.crash"),)
-_CARRIED_ON = '{ignor|falling back|fall back|fallback|skipping|retrying|willRetry=1|File "| raise }'
+CARRIED_ON = '{ignor|falling back|fall back|fallback|skipping|retrying|willRetry=1|File "| raise }'
+OTHER_NETWORK = Clue("Using network {IB|Socket}")
 
-MESSAGES = (
-    vague(
-        """
-        {NCCL WARN|Last error:} * NET/{IB|MLX5}
-        Call to ibv_poll_cq() returned
-        {ibv_|mlx5dv_|rdma_create_|rdma_resolve_|rdma_connect|rdma_bind_} * failed
-        {Couldn't get context for the device|IB device * not found}
-        transport/{ibgda|ibrc|ibdevx} * {NULL value|non-zero status}
-        """,
-        possible("rdma.unspecified"),
-        unless=_CARRIED_ON + "\n{async|dlvsym failed on mlx5dv|Unable to query port|<warn>|unknown event type}",
-        after_training=_TEARDOWN,
-    ),
-    vague(
-        """
-        WARN* NET/OFI
-        libfabric: * _handle_error()
-        """,
-        when(Clue("Using network {IB|Socket}")),
-        possible("rdma.efa"),
-        unless=_CARRIED_ON + "\nGDRCopy",
-        after_training=_TEARDOWN,
-    ),
-    vague(
-        "{UCX ERROR |UCC ERROR |TL_UCP ERROR |NIXL_ERR_BACKEND|pml_ucx.c:* Error:}",
-        possible("ucx.unspecified"),
-        after_training=_TEARDOWN,
-    ),
-    vague(
-        """
-        {misc/socket.cc|include/socket.h|bootstrap.cc|net_socket.cc} * NCCL WARN
-        {socketProgressOpt: Call to|socketTryAccept:|Net : Call to recv|ncclSocketInit: Socket creation failed}
-        {gloo/transport/tcp/|DistNetworkError:}
-        {btl_tcp|oob_tcp|tcp_peer_} * failed
-        [Errno {101] Network is unreachable|113] No route to host}
-        {Error:|[Errno 99]} Cannot assign requested address
-        RuntimeError: Connection timed out
-        """,
-        possible("net.unspecified"),
-        unless=_CARRIED_ON + "\n{frame #|urllib|HTTP|is greater than the maximum allowed}",
-        after_training=_TEARDOWN,
-    ),
-    vague(
-        "{Temporary failure in name resolution|Name or service not known}",
-        possible("net.dns"),
-        # A download that fails is not a fault between the nodes.
-        unless=_CARRIED_ON + "\n{urllib|HTTP|urlopen}",
-    ),
-    vague(
-        """
-        {graph/|topo.cc} * NCCL WARN
-        {TOPO/NET :|NET/TOPO :|XML Parse error|XML Mismatch|XML * has wrong version|Add NVLink error|Add PCI Link error}
-        {Could not find any local path from gpu|No path computed to go from|too many Topo links|too many nodes of type}
-        """,
-        possible("nccl.topology"),
-        unless=_CARRIED_ON + "\n{User asked for a|No NVML|graph/tuning.cc|not dumping topology}",
-    ),
-    vague(
-        """
-        {nvml* failed:|NVML failure|NVMLError_|NVML_SUCCESS ==|NVRM: Xid}
-        {error calling nvml.|Error: nvml:|nvml error:|Allocate failed due to}
-        """,
-        possible("gpu.driver"),
-        possible("gpu.lost"),
-        unless=_CARRIED_ON + "\n{Not Supported|NotSupported}\nXid (*): {43|45|63|92},",
-    ),
-    vague(
-        """
-        CUBLAS_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}
-        CUDNN_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}
-        Unable to find a valid cuDNN algorithm
-        {FIND|GET} was unable to find an engine to execute
-        """,
-        possible("app.gpu_memory"),
-        possible("app.kernel"),
-        possible("cuda.shadowing"),
-        unless="{warn|Plan failed}",
-    ),
-    vague(
-        """
-        {CUDA error:|cuda runtime error|Triton Error [CUDA]}
-        {CUDA driver error:|CUDA error (|CUDA error at|cuDNN error:|cuDNN Frontend error:|cusolver error:|cuFFT error:}
-        NCCL WARN * Failed to {set|create} CUDA {context|device}
-        CUDA_ERROR_{UNKNOWN|INVALID|ILLEGAL|OPERATING_SYSTEM|NOT_PERMITTED}
-        """,
-        possible("cuda.unspecified"),
-        unless=_CARRIED_ON + "\n{call to cuInit|warn}",
-        after_training=_TEARDOWN,
-    ),
-    # Open MPI survives a refused shared-memory store.
-    vague("{PMIX ERROR|error: mpi/pmi}", possible("launch.mpi"), unless="{gds_|dstore}"),
-    vague("nvidia-container-cli{|.real}: * error", possible("cuda.library"), possible("gpu.driver")),
-    vague(
-        "{srun|sbatch|salloc}: {error|fatal}:",
-        possible("launch.options"),
-        # These report how the tasks ended.
-        unless="{task|Timed out waiting for job step|eio_|step_launch_notify|Socket timed out|Force Terminated}",
-    ),
-    vague(
-        "{InductorError:|BackendCompilerFailed:|triton.compiler.errors.|PTXASError:|ptxas fatal}",
-        possible("torch.unspecified"),
-        unless=_CARRIED_ON + "\nwarn",
-    ),
-)
+MESSAGES = """
+vague: possible rdma.unspecified
+    {NCCL WARN|Last error:} * NET/{IB|MLX5}
+    Call to ibv_poll_cq() returned
+    {ibv_|mlx5dv_|rdma_create_|rdma_resolve_|rdma_connect|rdma_bind_} * failed
+    {Couldn't get context for the device|IB device * not found}
+    transport/{ibgda|ibrc|ibdevx} * {NULL value|non-zero status}
+    unless: $CARRIED_ON
+    unless: {async|dlvsym failed on mlx5dv|Unable to query port|<warn>|unknown event type}
+    after training: likely teardown.crash
+vague: possible rdma.efa
+    WARN* NET/OFI
+    libfabric: * _handle_error()
+    unless: $CARRIED_ON
+    unless: GDRCopy
+    after training: likely teardown.crash
+    when OTHER_NETWORK: nothing
+vague: possible ucx.unspecified
+    {UCX ERROR |UCC ERROR |TL_UCP ERROR |NIXL_ERR_BACKEND|pml_ucx.c:* Error:}
+    after training: likely teardown.crash
+vague: possible net.unspecified
+    {misc/socket.cc|include/socket.h|bootstrap.cc|net_socket.cc} * NCCL WARN
+    {socketProgressOpt: Call to|socketTryAccept:|Net : Call to recv|ncclSocketInit: Socket creation failed}
+    {gloo/transport/tcp/|DistNetworkError:}
+    {btl_tcp|oob_tcp|tcp_peer_} * failed
+    [Errno {101] Network is unreachable|113] No route to host}
+    {Error:|[Errno 99]} Cannot assign requested address
+    RuntimeError: Connection timed out
+    unless: $CARRIED_ON
+    unless: {frame #|urllib|HTTP|is greater than the maximum allowed}
+    after training: likely teardown.crash
+vague: possible net.dns
+    {Temporary failure in name resolution|Name or service not known}
+    # A download that fails is not a fault between the nodes.
+    unless: $CARRIED_ON
+    unless: {urllib|HTTP|urlopen}
+vague: possible nccl.topology
+    {graph/|topo.cc} * NCCL WARN
+    {TOPO/NET :|NET/TOPO :|XML Parse error|XML Mismatch|XML * has wrong version|Add NVLink error|Add PCI Link error}
+    {Could not find any local path from gpu|No path computed to go from|too many Topo links|too many nodes of type}
+    unless: $CARRIED_ON
+    unless: {User asked for a|No NVML|graph/tuning.cc|not dumping topology}
+vague: possible gpu.driver, possible gpu.lost
+    {nvml* failed:|NVML failure|NVMLError_|NVML_SUCCESS ==|NVRM: Xid}
+    {error calling nvml.|Error: nvml:|nvml error:|Allocate failed due to}
+    unless: $CARRIED_ON
+    unless: {Not Supported|NotSupported}
+    unless: Xid (*): {43|45|63|92},
+vague: possible app.gpu_memory, possible app.kernel, possible cuda.shadowing
+    CUBLAS_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}
+    CUDNN_STATUS_{NOT_INITIALIZED|EXECUTION_FAILED|INTERNAL_ERROR}
+    Unable to find a valid cuDNN algorithm
+    {FIND|GET} was unable to find an engine to execute
+    unless: {warn|Plan failed}
+vague: possible cuda.unspecified
+    {CUDA error:|cuda runtime error|Triton Error [CUDA]}
+    {CUDA driver error:|CUDA error (|CUDA error at|cuDNN error:|cuDNN Frontend error:|cusolver error:|cuFFT error:}
+    NCCL WARN * Failed to {set|create} CUDA {context|device}
+    CUDA_ERROR_{UNKNOWN|INVALID|ILLEGAL|OPERATING_SYSTEM|NOT_PERMITTED}
+    unless: $CARRIED_ON
+    unless: {call to cuInit|warn}
+    after training: likely teardown.crash
+# Open MPI survives a refused shared-memory store.
+vague: possible launch.mpi
+    {PMIX ERROR|error: mpi/pmi}
+    unless: {gds_|dstore}
+vague: possible cuda.library, possible gpu.driver
+    nvidia-container-cli{|.real}: * error
+vague: possible launch.options
+    {srun|sbatch|salloc}: {error|fatal}:
+    # These report how the tasks ended.
+    unless: {task|Timed out waiting for job step|eio_|step_launch_notify|Socket timed out|Force Terminated}
+vague: possible torch.unspecified
+    {InductorError:|BackendCompilerFailed:|triton.compiler.errors.|PTXASError:|ptxas fatal}
+    unless: $CARRIED_ON
+    unless: warn
+"""
