@@ -13,8 +13,8 @@ TABLE = (REPOSITORY / "docs/architecture.md").read_text().partition("## Layers")
 ROWS = [re.findall(r"`(\w+)", row) for row in re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE)]
 LAYERS = {"__init__": -1} | {name: level for level, names in enumerate(reversed(ROWS)) for name in names}
 PURE_IMPORTS = {"__future__", "collections", "itertools", "math", "os.path", "re", "shlex", "socket", "typing", "zlib"}
-# parsers, for the text of a launcher's files
-PURE_IMPORTS |= {"json", "yaml"}
+# for the parsers
+PURE_IMPORTS |= {"functools", "json", "yaml"}
 SOURCES = [*REPOSITORY.glob("preflight/**/*.py"), *REPOSITORY.glob("checks/**/*.py")]
 
 
@@ -47,7 +47,7 @@ def test_imports_run_downward():
     assert upward == []
 
 
-@pytest.mark.parametrize("layer", ["checks", "predict", "job"])
+@pytest.mark.parametrize("layer", ["checks", "predict", "job", "syntax"])
 def test_pure_layers_have_nothing_to_do_io_with(layer):
     paths = [path for path in SOURCES if layer_of(path) == layer]
     allowed = tuple(f"{name}." for name in (*PURE_IMPORTS, "preflight"))

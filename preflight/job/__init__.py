@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from preflight.facts.job import Job
 from preflight.job import scheduler, torchrun
-from preflight.job.command import Command, Files, unwrap
-from preflight.job.options import UNKNOWN
-from preflight.job.wrappers import is_wrapper
+from preflight.job.command import Command, Files
+from preflight.job.wrappers import is_wrapper, unwrap
+from preflight.syntax.words import UNKNOWN
 
 _OF_THE_LIBRARIES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "UCX_", "CUDA_", "MASTER_")
 _EVERYTHING = ("master", "nodes", "ranks")

@@ -7,7 +7,9 @@ import os.path
 from preflight.facts.job import Job
 from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
-from preflight.job.options import UNKNOWN, number, positive
+from preflight.job.options import number, positive
+from preflight.syntax.words import UNKNOWN
+from preflight.text.errors import InputError
 
 # What the file may say, and what accelerate takes where it does not. Its rdzv_backend and same_network are never
 # used, since those options have defaults of their own.
@@ -104,7 +106,7 @@ def _config(command: Command, written: dict[str, str], files: Files) -> dict[str
     if text is False and path is None:
         # What runs first may set HF_HOME, which matters only if the line leaves something to the file.
         return None if command.prepared_by and "num-machines" not in written and "machine-rank" in written else {}
-    settings = _load(text, (path or "").endswith(".json")) if isinstance(text, str) else None
+    settings = _load(text, path or default) if isinstance(text, str) else None
     if not isinstance(settings, dict) or "distributed_type" not in settings:
         return None
     found = {}
@@ -115,12 +117,11 @@ def _config(command: Command, written: dict[str, str], files: Files) -> dict[str
     return found
 
 
-def _load(text: str, is_json: bool) -> object:
-    import json
-
-    import yaml
+def _load(text: str, path: str) -> object:
+    from preflight.syntax import documents
 
     try:
-        return json.loads(text) if is_json else yaml.safe_load(text)
-    except (ValueError, RecursionError, yaml.YAMLError):
+        found = documents.parse(text, path)
+    except InputError:
         return None
+    return found[0].value if len(found) == 1 else None

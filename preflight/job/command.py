@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os.path
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Union
 
 from preflight.facts.job import Job
-from preflight.job.options import UNKNOWN, Table, parse
+from preflight.syntax.options import Table
+from preflight.syntax.words import UNKNOWN
 
 # A file's text; False if there is no such file; True if there may be one, but it cannot be read.
 Files = Callable[[str], Union[str, bool]]
@@ -50,16 +51,11 @@ class Command(NamedTuple):
         return True if isinstance(text, str) and len(text) > LARGEST_FILE else text
 
 
-def unwrap(words: Sequence[str], variables: Mapping[str, str]) -> Command:
-    from preflight.job.wrappers import follow
-
-    return follow(list(words), Command(dict(variables)))
-
-
 def launcher_options(command: Command, table: Table) -> tuple[dict[str, str], bool, str | None]:
     """The options before the script, whether that is surely all of them, and the script."""
-    parsed = parse(command.arguments, table, lambda word: word.endswith(".py"))
-    options, script = dict(parsed.options), next(iter(parsed.rest), None)
+    parsed = table.parse(command.arguments, is_program=lambda word: word.endswith(".py"))
+    options = {option.name: option.value for option in parsed.options}
+    script = next(iter(command.arguments[parsed.end :]), None)
     is_whole = not (script or "").startswith(UNKNOWN)
     # An unknown option may be a switch, and then what is left over is one of the script's arguments.
     is_sure = parsed.guessed_at is None or (script or "").endswith(".py")

@@ -7,7 +7,8 @@ import re
 from preflight.facts.job import Job
 from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
-from preflight.job.options import UNKNOWN, number, positive
+from preflight.job.options import number, positive
+from preflight.syntax.words import UNKNOWN
 
 # Of the libraries' variables, deepspeed takes only NCCL's and UCX's through ssh.
 _LEFT_BEHIND = ("GLOO_", "TORCH_", "FI_")

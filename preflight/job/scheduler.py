@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from preflight.facts.job import Job
-from preflight.job import hostlist, tables
-from preflight.job.options import Parsed, number, parse, positive
+from preflight.job import hostlist
+from preflight.job.options import number, positive
 from preflight.text import without_login
 
 # world size, ranks on this node, rank
@@ -25,7 +25,7 @@ def read(variables: Mapping[str, str]) -> Job:
         job = _ranked("env", variables, "WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK")
     elif names := next((row for row in _MPI_VARIABLES if all(positive(variables.get(n)) for n in row[:2])), None):
         job = _ranked("mpi", variables, *names)
-    elif positive(variables.get("SLURM_JOB_NUM_NODES", variables.get("SLURM_NNODES"))):
+    elif allocated_nodes(variables):
         job = _slurm(variables)
     elif world_size := positive(variables.get("WORLD_SIZE")):
         job = _world_alone(world_size, variables)
@@ -73,6 +73,10 @@ def _world_alone(world_size: int, variables: Mapping[str, str]) -> Job:
         rank=rank,
         world_size=world_size,
     )
+
+
+def allocated_nodes(variables: Mapping[str, str]) -> int | None:
+    return positive(variables.get("SLURM_JOB_NUM_NODES", variables.get("SLURM_NNODES")))
 
 
 def slurm_step(variables: Mapping[str, str]) -> int | None:
@@ -125,33 +129,9 @@ def _tasks_on(node: int, layout: str) -> int | None:
     return None
 
 
-def requested(spreader: str, options: Sequence[str], variables: Mapping[str, str]) -> Job:
-    return asked_for(spreader, parse(options, tables.SPREADERS[spreader]), variables)
-
-
-def asked_for(spreader: str, given: Parsed, variables: Mapping[str, str]) -> Job:
-    """The shape that an srun or mpirun line asks for. The scheduler has the last word, so it is a guess."""
-    tasks, ranks = positive(given.last("ntasks")), positive(given.last("ntasks-per-node"))
-    if spreader == "srun":
-        least = positive((given.last("nodes") or "").partition("-")[0])
-        listed = len(hostlist.expand(given.last("nodelist") or ""))
-        filled = tasks and ranks and -(-tasks // ranks)
-        nodes = least or filled or listed or positive(variables.get("SLURM_NNODES")) or 1
-        ranks = ranks or (None if tasks else positive(variables.get("SLURM_NTASKS_PER_NODE")))
-    else:
-        mapped = re.match(r"ppr:([0-9]+):node", given.last("map-by") or "")
-        ranks = ranks or (positive(mapped[1]) if mapped else None)
-        hosts = len({each.partition(":")[0] for each in ",".join(given.values("host")).split(",")})
-        nodes = -(-tasks // ranks) if tasks and ranks else hosts
-    nodes = min(nodes, tasks or nodes)
-    ranks = ranks or (tasks and -(-tasks // nodes))
-    launcher = "slurm" if spreader == "srun" else "mpi"
-    return Job(launcher, nodes, str(ranks or "auto"), guessed=("nodes", "ranks"), task_per_rank=True)
-
-
 def with_allocation(job: Job, variables: Mapping[str, str]) -> Job:
     """Add what Slurm has granted, which the job's shape has to fit."""
-    nodes = positive(variables.get("SLURM_JOB_NUM_NODES", variables.get("SLURM_NNODES")))
+    nodes = allocated_nodes(variables)
     # The parts of a heterogeneous job or of an array may well be the nodes of one launch.
     if nodes and not {"SLURM_HET_SIZE", "SLURM_ARRAY_TASK_ID"} & variables.keys():
         # In a step, the two counts may be the step's own.

@@ -6,11 +6,10 @@ import os.path
 import re
 from collections.abc import Callable
 
-from preflight.job import shell
 from preflight.job.command import Command
-from preflight.job.options import UNKNOWN
+from preflight.syntax import shell
+from preflight.syntax.words import ASSIGNMENT, UNKNOWN, assignments
 
-ASSIGNMENT = r"[A-Za-z_]\w*="
 SUBSTITUTION = "a shell substitution"
 
 _BRANCHING = {"if", "for", "while", "case", "until"}
@@ -73,7 +72,7 @@ def _one_command(line: str, command: Command, local: dict[str, str], follow_word
     whole = shell.words(line, visible, assigning=True)
     count = next((at for at, word in enumerate(whole) if not re.match(ASSIGNMENT, word)), len(whole))
     first, arguments = whole[count] if count < len(whole) else "", whole[count + 1 :]
-    assigned = dict(word.split("=", 1) for word in (whole if first == "export" else whole[:count]) if "=" in word)
+    assigned = assignments(whole if first == "export" else whole[:count])
     keyword = first[0] if first.startswith(("(", "{")) else first
     if (keyword in _UNFOLLOWED and arguments[:1] != ["run"]) or _exports_unseen(first, arguments):
         folder = UNKNOWN if first in ("pushd", "popd") else command.folder

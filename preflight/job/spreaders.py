@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 
+from preflight.facts.job import Job
+from preflight.job import hostlist
 from preflight.job.command import Command
-from preflight.job.options import UNKNOWN, Parsed, positive
+from preflight.job.options import positive
+from preflight.job.scheduler import allocated_nodes
+from preflight.syntax.options import Options
+from preflight.syntax.words import UNKNOWN, assignments
 
 _PLACING = ("nodelist", "nodefile", "exclude", "relative", "jobid", "clusters", "het-group")
 _ASKING_FOR_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "tres-per-task")
@@ -13,22 +19,41 @@ _ASKING_FOR_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "tres-per-
 _EXPORTED_ITEM = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 
 
-def under_srun(given: Parsed, command: Command) -> Command:
+def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Job:
+    """The shape that an srun or mpirun line asks for. The scheduler has the last word, so it is a guess."""
+    tasks, ranks = positive(given.text("ntasks")), positive(given.text("ntasks-per-node"))
+    if spreader == "srun":
+        least = positive(re.split("[-,:]", given.text("nodes"))[0])
+        listed = len(hostlist.expand(given.text("nodelist")))
+        filled = tasks and ranks and -(-tasks // ranks)
+        nodes = least or filled or listed or positive(variables.get("SLURM_NNODES")) or allocated_nodes(variables) or 1
+        ranks = ranks or (None if tasks else positive(variables.get("SLURM_NTASKS_PER_NODE")))
+    else:
+        mapped = re.match(r"ppr:([0-9]+):node", given.text("map-by"))
+        ranks = ranks or (positive(mapped[1]) if mapped else None)
+        hosts = len({each.partition(":")[0] for each in ",".join(given.values("host")).split(",")})
+        nodes = -(-tasks // ranks) if tasks and ranks else hosts
+    nodes = min(nodes, tasks or nodes)
+    ranks = ranks or (tasks and -(-tasks // nodes))
+    launcher = "slurm" if spreader == "srun" else "mpi"
+    return Job(launcher, nodes, str(ranks or "auto"), guessed=("nodes", "ranks"), task_per_rank=True)
+
+
+def under_srun(given: Options, command: Command) -> Command:
     inherited = command.variables
-    export = given.last("export")
-    if export is None:
-        export = inherited.get("SRUN_EXPORT_ENV", inherited.get("SLURM_EXPORT_ENV", "ALL"))
+    default = inherited.get("SRUN_EXPORT_ENV", inherited.get("SLURM_EXPORT_ENV", "ALL"))
+    export = given.text("export") if given.every("export") else default
     variables, overruled = _exported(export, inherited)
     # Each task gets its own.
     variables.update({f"SLURM_{each}": UNKNOWN for each in ("PROCID", "NODEID", "LOCALID")})
-    if tasks := positive(given.last("ntasks")):
+    if tasks := positive(given.text("ntasks")):
         variables["SLURM_NTASKS"] = str(tasks)
     # Slurm shows a step the GPUs that it was granted, whatever the variable said before.
     shown, granted = variables.get("CUDA_VISIBLE_DEVICES", ""), positive(inherited.get("SLURM_GPUS_ON_NODE"))
     if shown.count(",") + bool(shown) != granted and (granted or given.values(*_ASKING_FOR_GPUS)):
         variables.pop("CUDA_VISIBLE_DEVICES", None)
 
-    is_moved = given.values(*_PLACING) or any(name.startswith("container") for name, _ in given.options)
+    is_moved = given.values(*_PLACING) or any(option.name.startswith("container") for option in given)
     is_moved = is_moved or "SLURMD_NODENAME" not in inherited or "SRUN_CONTAINER" in inherited
     is_prepared = given.values("task-prolog", "propagate") or "SLURM_TASK_PROLOG" in inherited or UNKNOWN in export
     return command._replace(
@@ -54,7 +79,7 @@ def _exported(export: str, inherited: dict[str, str]) -> tuple[dict[str, str], t
     return {**listed, **kept}, tuple(name for name in listed if kept.get(name, listed[name]) != listed[name])
 
 
-def under_mpirun(given: Parsed, command: Command) -> Command:
+def under_mpirun(given: Options, command: Command) -> Command:
     variables = command.variables
     if passed := given.values("envlist", "envnone"):
         names = {"PATH", *",".join(passed).split(",")}
@@ -62,10 +87,16 @@ def under_mpirun(given: Parsed, command: Command) -> Command:
     lists = [variables.get("OMPI_MCA_mca_base_env_list", "")]
     lists += [each.partition("=")[2] for each in given.values("mca") if each.startswith("mca_base_env_list=")]
     items = [*";".join(lists).split(";"), *given.values("x", "env")]
-    variables = {**variables, **dict(item.partition("=")[::2] for item in items if "=" in item)}
+    variables = {**variables, **assignments(items)}
     is_prepared = given.values("tune") or any(UNKNOWN in item for item in items)
     return command._replace(
         variables=variables,
         moved_by="mpirun" if given.values("host", "hostfile", "nolocal") else command.moved_by,
         prepared_by="mpirun" if is_prepared else command.prepared_by,
     )
+
+
+def passed_in_script(words: Sequence[str]) -> dict[str, str]:
+    """The variables after mpirun's -x, in the words of a script that may be more than the shell reader follows."""
+    passed = assignments(value for flag, value in zip(words, words[1:]) if flag == "-x")
+    return {name: value.strip("\"'") for name, value in passed.items()}

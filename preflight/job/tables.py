@@ -1,9 +1,10 @@
 """The options of wrappers and launchers. Those whose meaning matters here share a name across programs."""
 
-from preflight.job.options import ARGPARSE, WHOLE_NAMES, Table
+from preflight.syntax.options import ARGPARSE, WHOLE_NAMES, Table
 
 # src/common/slurm_opt.c, and the options that pyxis adds
-SRUN = Table("""
+SRUN = Table(
+    """
     accel-bind= account|A= acctg-freq= async bb= bbf= bcast? bcast-exclude= begin|b= chdir|D= cluster-constraint=
     clusters|cluster|M= comment= compress? consolidate-segments constraint|C= container= container-id= context=
     contiguous core-spec|S= cores-per-socket= cpu-bind|cpu_bind= cpu-freq= cpus-per-gpu= cpus-per-task|c= deadline=
@@ -11,8 +12,8 @@ SRUN = Table("""
     exclusive? export= external-launcher? extra= extra-node-info|B= gid= gpu-bind= gpu-freq= gpus|G= gpus-per-node=
     gpus-per-socket= gpus-per-task= gres= gres-flags= help|h het-group|pack-group= hint= hold|H ignore-signals=
     immediate|I? input|i= interactive job-name|J= jobid= kill-on-bad-exit|K? label|l licenses|L= mail-type=
-    mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mem-update= mincpus= mpi= msg-timeout= multi-prog
-    network= nice? no-allocate|Z no-kill|k? nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-core=
+    mail-user= mcs-label= mem= mem-bind|mem_bind= mem-per-cpu= mem-per-gpu= mem-update= mincpus= mpi= msg-timeout=
+    multi-prog network= nice? no-allocate|Z no-kill|k? nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-core=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= ntasks-per-socket= ntasks-per-tres= oom-kill-step? open-mode=
     output|o= overcommit|O overlap? oversubscribe|s parsable partition|p= power= prefer= preserve-env|E priority=
     profile= prolog= propagate? pty? qos|q= quiet|Q quit-on-interrupt reboot relative|r= reservation= resources=
@@ -22,8 +23,10 @@ SRUN = Table("""
     wait|W= wait-for-children wckey= whole x11?
     container-env= container-image= container-mounts= container-name= container-save= container-workdir=
     container-entrypoint container-mount-home container-readonly container-remap-root container-writable
-    no-container-entrypoint no-container-mount-home no-container-remap-root
-""")
+    container-entrypoint-log container-unshare= no-container-entrypoint no-container-mount-home no-container-remap-root
+    """,
+    program="srun",
+)
 
 # Open MPI's and Hydra's (MPICH, Intel MPI)
 MPIRUN = Table(
@@ -43,8 +46,9 @@ ENV = Table("""
     block-signal? default-signal? ignore-signal? list-signal-handling
 """)
 SUDO = Table("""
-    preserve-env? E askpass|A background|b bell|B close-from|C= chdir|D= group|g= set-home|H host|h= login|i k
+    preserve-env? E askpass|A background|b bell|B close-from|C= chdir|D= group|g= set-home|H host|h= login|i
     non-interactive|n preserve-groups|P prompt|p= chroot|R= role|r= stdin|S shell|s type|t= command-timeout|T= user|u=
+    reset-timestamp|k
 """)
 NUMACTL = Table("""
     membind|m= interleave|i= weighted-interleave|w= preferred|p= preferred-many|P= localalloc|l

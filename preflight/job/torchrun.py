@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from preflight.facts.job import Job
 from preflight.job import tables
 from preflight.job.command import Command, launcher_options
-from preflight.job.options import UNKNOWN, names, node_range, number, positive, split_endpoint
+from preflight.job.options import node_range, number, positive, split_endpoint
+from preflight.syntax.words import UNKNOWN
 from preflight.text.spelling import nearest
 
 STATIC_PORT = 29500
@@ -96,7 +97,7 @@ def _refused(options: Mapping[str, str]) -> list[str]:
             refused.append(f"--{name}={_shown(options[name])} is not a number")
     # Releases add options, and plugins add backends, so only a slip of the pen is held against the line.
     # What follows the first unknown option may be the script's own, if that one is a switch.
-    known = names(tables.TORCHRUN)
+    known = tables.TORCHRUN.spellings
     stranger = next((name for name in options if not any(each.startswith(name) for each in known)), "")
     if len(stranger) > 5 and (right := nearest(stranger, known)):
         refused.append(f"--{stranger} is no option; --{right} is")

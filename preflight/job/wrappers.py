@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os.path
 import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from preflight.job import scheduler, script, shell, spreaders, tables
+from preflight.job import script, spreaders, tables
 from preflight.job.command import Command
-from preflight.job.options import UNKNOWN, Parsed, Table, parse
+from preflight.syntax import shell
+from preflight.syntax.options import ON, Options, Table
+from preflight.syntax.words import ASSIGNMENT, UNKNOWN, assignments
 
 _MODULES = {
     "torch.distributed.run": "torchrun",
@@ -22,24 +26,37 @@ _LAUNCHERS = {
     "deepspeed": "deepspeed",
     "ds": "deepspeed",
 }
-_SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
+SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
 _SPREADERS = {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "mpirun.openmpi", "orterun", "prterun"}
 _MOVING = {
     *("docker", "podman", "nerdctl", "apptainer", "singularity", "enroot", "shifter", "podman-hpc", "ch-run"),
     *("ssh", "pdsh", "su", "runuser", "gosu", "sbatch", "salloc", "kubectl", "unshare", "nsenter", "chroot"),
-    *("horovodrun", "jsrun", "aprun", "systemd-run"),
+    *("nvidia-docker", "horovodrun", "jsrun", "aprun", "systemd-run"),
 }
-_KNOWN = {*_LAUNCHERS, *_SHELLS, *_SPREADERS, *_MOVING, *tables.TRANSPARENT, *tables.PREPARING}
-_KNOWN |= {"env", "sudo", "numactl"}
+_KNOWN = {*_LAUNCHERS, *SHELLS, *_SPREADERS, *_MOVING, *tables.TRANSPARENT, *tables.PREPARING, "env", "sudo", "numactl"}
 _MEMORY_POLICIES = ("membind", "interleave", "weighted-interleave", "preferred", "preferred-many", "localalloc")
 _PYTHON = r"python[0-9.]*t?"
-_DEEPEST = 16
+_DEEPEST = 32
 
 
-def follow(words: list[str], command: Command, depth: int = _DEEPEST) -> Command:
-    words, command = _assign(words, command)
+class Step(NamedTuple):
+    """One wrapper, taken off."""
+
+    options: Options
+    # the command that it runs, and what it has done to that
+    rest: list[str]
+    command: Command
+
+
+def unwrap(words: Sequence[str], variables: Mapping[str, str]) -> Command:
+    return _follow(list(words), Command(dict(variables)), _DEEPEST)
+
+
+def _follow(words: list[str], command: Command, depth: int) -> Command:
     if not words or not depth:
         return command
+    if step := take_off(words, command):
+        return _follow(step.rest, step.command, depth - 1)
     name, rest = os.path.basename(words[0]), words[1:]
     if name in _LAUNCHERS:
         if name == "accelerate" and rest[:1] != ["launch"]:
@@ -48,12 +65,10 @@ def follow(words: list[str], command: Command, depth: int = _DEEPEST) -> Command
         return command._replace(launcher=_LAUNCHERS[name], arguments=tuple(arguments), script=words[0])
     if re.fullmatch(_PYTHON, name):
         return _python(rest, command._replace(python=words[0]))
-    if name in _SHELLS:
+    if name in SHELLS:
         return _shell(name, rest, command, depth)
     if name in _MOVING:
         return command._replace(moved_by=name)
-    if name in _KNOWN:
-        return follow(*_step(name, rest, command), depth - 1)
     if name.endswith((".sh", ".bash")) or UNKNOWN in name:
         return command._replace(prepared_by="a shell script")
     if not name.endswith(".py") and any(map(_is_program, rest)):
@@ -70,95 +85,109 @@ def is_wrapper(word: str) -> bool:
     return os.path.basename(word) in _KNOWN
 
 
-def _assign(words: list[str], command: Command) -> tuple[list[str], Command]:
-    count = next((at for at, word in enumerate(words) if not re.match(script.ASSIGNMENT, word)), len(words))
-    assigned = dict(word.partition("=")[::2] for word in words[:count])
-    if any(UNKNOWN in value for value in assigned.values()):
-        command = command._replace(prepared_by=command.prepared_by or script.SUBSTITUTION)
-    return words[count:], command._replace(variables={**command.variables, **assigned})
-
-
-def _options(name: str, words: list[str], table: Table, command: Command) -> tuple[Parsed, Command]:
-    """A wrapper's own options. Where its end is in doubt, no word is read that may be the program's."""
-    given = parse(words, table, _is_program)
-    if given.guessed_at is not None and not any(map(_is_program, given.rest[:1])):
-        given = parse(words[: given.guessed_at], table)
-        command = command._replace(prepared_by=f"an option of {name} that preflight does not know")
-    elif given.rest and given.rest[0].startswith(UNKNOWN):
-        start = next((at for at, word in enumerate(given.rest) if _is_program(word)), 0)
-        given, command = given._replace(rest=given.rest[start:]), command._replace(prepared_by=script.SUBSTITUTION)
-    folder = given.last("chdir")
-    return given, command._replace(folder=command.locate(folder)) if folder else command
-
-
-def _step(name: str, words: list[str], command: Command) -> tuple[list[str], Command]:
-    """The command that a wrapper runs, and what it does to that."""
+def take_off(words: list[str], command: Command) -> Step | None:
+    """None where the first word is no wrapper or assignment."""
+    name, rest = os.path.basename(words[0]), words[1:]
+    if re.match(ASSIGNMENT, words[0]):
+        return _assign(words, command)
     if name in _SPREADERS:
-        return _spread("srun" if name == "srun" else "mpirun", words, command)
-    if name == "env":
-        return _env(words, command)
-    if name == "sudo":
-        given, command = _options(name, words, tables.SUDO, command)
-        kept = given.values("E", "preserve-env")
-        names = command.variables if "" in kept else ",".join(["PATH", *kept]).split(",")
-        variables = {each: value for each, value in command.variables.items() if each in names}
-        return given.rest, command._replace(variables=variables, moved_by=name, prepared_by=name)
-    if name == "numactl":
-        given, command = _options(name, words, tables.NUMACTL, command)
-        return given.rest, command._replace(binds_memory=command.binds_memory or bool(given.values(*_MEMORY_POLICIES)))
+        return _spread("srun" if name == "srun" else "mpirun", rest, command)
     if name in tables.TRANSPARENT:
         table, operands = tables.TRANSPARENT[name]
-        given, command = _options(name, words, table, command)
-        return given.rest[operands:], command
-    table, verb = tables.PREPARING[name]
-    at = words.index(verb) if verb in words else 0 if not verb else len(words)
-    given, command = _options(name, words[:at] + words[at + bool(verb) :] if at < len(words) else [], table, command)
-    return ["python", "-m", *given.rest] if given.values("module") else given.rest, command._replace(prepared_by=name)
+        step = _options(name, rest, table, command)
+        return step._replace(rest=step.rest[operands:])
+    if name in tables.PREPARING:
+        return _prepare(name, rest, command)
+    reader = {"env": _env, "sudo": _sudo, "numactl": _numactl}.get(name)
+    return reader(rest, command) if reader else None
 
 
-def _spread(name: str, words: list[str], command: Command) -> tuple[list[str], Command]:
+def _assign(words: list[str], command: Command) -> Step:
+    count = next((at for at, word in enumerate(words) if not re.match(ASSIGNMENT, word)), len(words))
+    assigned = assignments(words[:count])
+    if any(UNKNOWN in value for value in assigned.values()):
+        command = command._replace(prepared_by=command.prepared_by or script.SUBSTITUTION)
+    return Step(Options(), words[count:], command._replace(variables={**command.variables, **assigned}))
+
+
+def _options(name: str, words: list[str], table: Table, command: Command) -> Step:
+    """A wrapper's own options. Where their end is in doubt, no word is read that may be the program's."""
+    given, end, guessed_at = table.parse(words, is_program=_is_program)
+    rest = words[end:]
+    if guessed_at is not None and not any(map(_is_program, rest[:1])):
+        given, rest = Options(option for option in given if option.start < guessed_at), []
+        command = command._replace(prepared_by=f"an option of {name} that preflight does not know")
+    elif rest and rest[0].startswith(UNKNOWN):
+        rest = rest[next((at for at, word in enumerate(rest) if _is_program(word)), 0) :]
+        command = command._replace(prepared_by=script.SUBSTITUTION)
+    folder = given.text("chdir")
+    return Step(given, rest, command._replace(folder=command.locate(folder)) if folder else command)
+
+
+def _spread(name: str, words: list[str], command: Command) -> Step:
     # A colon starts another part of the job, which has options of its own and may have a program of its own.
     own = words[: words.index(":")] if ":" in words else words
-    given, command = _options(name, own, tables.SPREADERS[name], command)
-    spread = scheduler.asked_for(name, given, command.variables)
+    given, rest, command = _options(name, own, tables.SPREADERS[name], command)
+    spread = spreaders.asked_for(name, given, command.variables)
     command = (spreaders.under_srun if name == "srun" else spreaders.under_mpirun)(given, command)
     command = command._replace(spread=spread, spread_by=name)
-    if len(own) < len(words) or given.values("multi-prog"):
-        return [], command._replace(moved_by=name, prepared_by=name)
-    return given.rest, command
+    if len(own) < len(words) or given.every("multi-prog"):
+        return Step(given, [], command._replace(moved_by=name, prepared_by=name))
+    return Step(given, rest, command)
 
 
-def _env(words: list[str], command: Command) -> tuple[list[str], Command]:
-    given, command = _options("env", words, tables.ENV, command)
-    rest, is_cleared = given.rest, bool(given.values("ignore-environment"))
+def _prepare(name: str, words: list[str], command: Command) -> Step:
+    table, verb = tables.PREPARING[name]
+    at = words.index(verb) if verb in words else 0 if not verb else len(words)
+    without_verb = words[:at] + words[at + bool(verb) :] if at < len(words) else []
+    given, rest, command = _options(name, without_verb, table, command)
+    return Step(given, ["python", "-m", *rest] if given.every("module") else rest, command._replace(prepared_by=name))
+
+
+def _env(words: list[str], command: Command) -> Step:
+    given, rest, command = _options("env", words, tables.ENV, command)
+    is_cleared = bool(given.every("ignore-environment"))
     if rest[:1] == ["-"]:
         rest, is_cleared = rest[1:], True
     unset = set(given.values("unset"))
     kept = {name: value for name, value in command.variables.items() if not is_cleared and name not in unset}
-    if split := given.last("split-string"):
+    if split := given.text("split-string"):
         rest = ["env", *shell.words(split, command.variables), *rest]
-    return rest, command._replace(variables=kept)
+    return Step(given, rest, command._replace(variables=kept))
+
+
+def _sudo(words: list[str], command: Command) -> Step:
+    given, rest, command = _options("sudo", words, tables.SUDO, command)
+    kept = given.values("E", "preserve-env")
+    names = command.variables if ON in kept else ",".join(["PATH", *kept]).split(",")
+    variables = {name: value for name, value in command.variables.items() if name in names}
+    return Step(given, rest, command._replace(variables=variables, moved_by="sudo", prepared_by="sudo"))
+
+
+def _numactl(words: list[str], command: Command) -> Step:
+    given, rest, command = _options("numactl", words, tables.NUMACTL, command)
+    return Step(given, rest, command._replace(binds_memory=True) if given.every(*_MEMORY_POLICIES) else command)
 
 
 def _python(words: list[str], command: Command) -> Command:
     # -c and -m end Python's own options.
     end = next((at for at, word in enumerate(words) if re.match(r"-[bBdEiIOPqRsSuvx]*[cm]", word)), len(words))
     end += 2 if words[end : end + 1] and re.fullmatch(r"-[bBdEiIOPqRsSuvx]*[cm]", words[end]) else 1
-    given = parse(words[:end], tables.PYTHON)
-    if module := given.last("m"):
+    given, at, guessed_at = tables.PYTHON.parse(words[:end], is_program=_is_program)
+    if module := given.text("m"):
         is_launcher = module in _MODULES
         return command._replace(launcher=_MODULES[module], arguments=tuple(words[end:])) if is_launcher else command
-    if given.values("c") or given.guessed_at is not None or not given.rest:
+    if given.every("c") or guessed_at is not None or at == len(words):
         return command
-    if os.path.basename(given.rest[0]) in _LAUNCHERS:
-        return follow(given.rest + words[end:], command, 1)._replace(script=None)
-    return command._replace(program=given.rest[0])
+    if os.path.basename(words[at]) in _LAUNCHERS:
+        return _follow(words[at:], command, 1)._replace(script=None)
+    return command._replace(program=words[at])
 
 
 def _shell(name: str, words: list[str], command: Command, depth: int) -> Command:
-    given = parse(words, tables.SHELL)
-    if not (given.values("c") and given.rest):
+    given, at, _ = tables.SHELL.parse(words, is_program=lambda _: False)
+    if not (given.every("c") and words[at:]):
         return command._replace(prepared_by="a shell script")
-    if given.values("login", "i", "a"):
+    if given.every("login", "i", "a"):
         command = command._replace(prepared_by=f"{name}'s login files")
-    return script.follow(given.rest[0], command, lambda inner, so_far: follow(inner, so_far, depth - 1))
+    return script.follow(words[at], command, lambda inner, so_far: _follow(inner, so_far, depth - 1))

@@ -6,6 +6,7 @@ import json
 import yaml
 
 from preflight.containers.readers import flag_tables
+from preflight.job import tables
 from tests.containers.test_files import COMPOSE, INDEXED, POD, SPEC, TEMPLATE
 from tests.kit import REPOSITORY
 
@@ -21,7 +22,7 @@ STARTS = {
     "sudo podman run": flag_tables.ENGINE_TABLES["podman"][1],
     "nerdctl run": flag_tables.ENGINE_TABLES["nerdctl"][1],
     "apptainer exec": flag_tables.APPTAINER_EXEC,
-    "srun --container-image=i": flag_tables.SRUN,
+    "srun --container-image=i": tables.SRUN,
 }
 TELLING = """shm-size ipc gpus ulimit volume tmpfs mount device network env memory cpus cpu-quota cpu-period cpuset-cpus
     pids-limit user entrypoint bind nodes ntasks ntasks-per-node gres gpus-per-node cpus-per-task mem export""".split()
@@ -71,9 +72,9 @@ def random_line(chance):
     start, table = chance.choice(list(STARTS.items()))
     words = start.split()
     for _ in range(chance.randrange(4)):
-        name = chance.choice(chance.choice([list(table.names), [each for each in TELLING if each in table.names]]))
+        name = chance.choice(chance.choice([[*table.spellings], [one for one in TELLING if one in table.spellings]]))
         flag, value = "-" * min(2, len(name)) + name, chance.choice(TEXTS)
-        words += chance.choice([[flag, value], [f"{flag}={value}"]]) if table.names[name] in table.valued else [flag]
+        words += chance.choice([[flag, value], [f"{flag}={value}"]]) if table.spellings[name][1] == "=" else [flag]
     words += ["I", *chance.choice([[], ["torchrun", "--nnodes", "2", "--nproc-per-node", chance.choice(TEXTS)]])]
     if chance.random() < 0.2:
         words[chance.randrange(len(words))] = chance.choice(TEXTS)

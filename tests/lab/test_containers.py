@@ -171,8 +171,8 @@ def test_every_flag_in_the_programs_own_help_is_known_with_its_arity(tried, prog
     listed = re.findall(r"^ {2,6}(?:-(\w), )?--([\w-]+)( \S+)?", tried.output(f"{program}-help"), re.MULTILINE)
     assert len(listed) > 50
     for letter, name, value in listed:
-        assert name == "help" or (table.names[name] in table.valued) == bool(value), name
-        assert name == "help" or not letter or table.names[letter] == table.names[name]
+        assert name == "help" or (table.spellings[name][1] == "=") == bool(value), name
+        assert name == "help" or not letter or table.spellings[letter] == table.spellings[name]
 
 
 @pytest.mark.parametrize("ipc", ["host", "none"])

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from preflight.containers.config import ENGINES, SHM
 from preflight.containers.projection import shares_hosts_shm
 from preflight.containers.readers.engine_options import read_mount
-from preflight.containers.readers.flags import Option
 from preflight.containers.readers.line import Line
 from preflight.findings import fixes
 from preflight.findings.fixes import Fix
 from preflight.report.wording import runtime_flag
+from preflight.syntax.options import Option, Options
 
 Words = tuple[str, ...]
 # The engines refuse these beside --network=host.
@@ -67,7 +67,7 @@ def _rivals(line: Line, name: str, value: str) -> list[Option]:
 
 def _obstacles(line: Line, fix: Fix) -> list[Option]:
     """The options that would undo the fix, or that the engine refuses beside it."""
-    options = line.options if line.config.runtime in ENGINES else type(line.options)()
+    options = line.options if line.config.runtime in ENGINES else Options()
     if isinstance(fix, fixes.HostNetwork):
         settings = [option for option in options.every("sysctl") if option.value.startswith("net.")]
         return options.every(*_OF_A_PRIVATE_NETWORK) + settings

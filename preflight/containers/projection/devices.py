@@ -11,7 +11,7 @@ from preflight.facts import Absent, Fact, Failed
 from preflight.facts.gpu import Gpu, GpuKernel, Nvml
 from preflight.facts.rdma import Rdma, RdmaDevice
 from preflight.facts.snapshot import Snapshot
-from preflight.job.options import UNKNOWN
+from preflight.syntax.words import UNKNOWN
 
 _NO_GPU = Absent("the container is given no GPU")
 

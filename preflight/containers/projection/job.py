@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from preflight.containers.config import Container
 from preflight.facts.job import Job
 from preflight.job import read_job
-from preflight.job.command import unwrap
 from preflight.job.options import positive
+from preflight.job.wrappers import unwrap
 
 
 def without_preflight(command: Sequence[str]) -> Sequence[str]:
@@ -19,11 +19,6 @@ def without_preflight(command: Sequence[str]) -> Sequence[str]:
         if os.path.basename(word).startswith("preflight") and command[at + 1] == "run":
             return command[command.index("--", at) + 1 :] if "--" in command[at:] else command[at + 2 :]
     return command
-
-
-def passed_by_mpirun(words: Sequence[str]) -> dict[str, str]:
-    passed = (value.partition("=") for flag, value in zip(words, words[1:]) if flag == "-x" and "=" in value)
-    return {name: value.strip("\"'") for name, _, value in passed}
 
 
 def _nodes_named(command: Sequence[str], variables: Mapping[str, str]) -> int | None:
@@ -53,9 +48,10 @@ def read_container_job(config: Container) -> tuple[Job, dict[str, str]]:
         job = job._replace(nnodes=config.nodes, min_nodes=None)
         if is_own_master:
             job = job._replace(rendezvous="", master_addr=None, master_port=None, node_rank=None)
-    if not launch.launcher and (config.tasks_per_node or 0) > 1:
+    is_guess = "ranks" in config.guessed
+    if not launch.launcher and config.tasks_per_node and (config.tasks_per_node > 1 or is_guess):
         job = job._replace(nproc_per_node=str(config.tasks_per_node), task_per_rank=True)
-        guessed.discard("ranks")
+        guessed = guessed | {"ranks"} if is_guess else guessed - {"ranks"}
     if config.gpus and config.gpus.required:
         job = job._replace(gpus=config.gpus.asked or 1)
         guessed.discard("gpus")

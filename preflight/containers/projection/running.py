@@ -13,7 +13,6 @@ from typing import Any
 from preflight.containers.config import ENGINES, IMEX_NODES, RDMA_NODES, Container, Gpus
 from preflight.containers.projection import Projection
 from preflight.containers.readers import units
-from preflight.containers.readers.documents import Field, parse
 from preflight.containers.readers.inspection import is_inspection, read_inspection
 from preflight.facts.job import Job
 from preflight.facts.node import Process
@@ -24,6 +23,7 @@ from preflight.probes.node.cgroup import read_cgroup
 from preflight.probes.node.machine import CAP_IPC_LOCK, honoured_capabilities, read_limits_of, read_runtime, read_shm
 from preflight.probes.program.nccl import read_nccl_files
 from preflight.probes.root import Root
+from preflight.syntax.documents import Field, parse
 from preflight.system.children import Children, attempt
 from preflight.text.errors import InputError
 

@@ -9,8 +9,8 @@ from preflight.containers.config import SHM, Container, Gpus, Mount
 from preflight.containers.readers import units
 from preflight.containers.readers.engine_options import read_mount, short_mount
 from preflight.containers.readers.env_file import read_dotenv
-from preflight.containers.readers.flags import Options
-from preflight.job.options import UNKNOWN
+from preflight.syntax.options import Options
+from preflight.syntax.words import UNKNOWN
 
 _PREFIXES = ("SINGULARITY", "APPTAINER")
 _NOT_PASSED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")

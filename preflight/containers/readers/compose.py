@@ -8,13 +8,13 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from preflight.containers.config import Container
-from preflight.containers.readers import units
-from preflight.containers.readers.documents import Field, load, substituted
+from preflight.containers.readers.documents import load, substituted
 from preflight.containers.readers.engine_options import read_options
 from preflight.containers.readers.env_file import read_dotenv
-from preflight.containers.readers.flags import Option, Options
 from preflight.containers.readers.inspection import device_request
-from preflight.job.options import UNKNOWN
+from preflight.syntax.documents import Field
+from preflight.syntax.options import Option, Options, boolean
+from preflight.syntax.words import UNKNOWN
 from preflight.text import listed
 from preflight.text.errors import InputError
 
@@ -310,7 +310,7 @@ def _counts_gpus(resource: Field) -> bool:
 def _volume(volume: Field) -> tuple[str, str]:
     if not _is_long(volume):
         return "volume", volume.text()
-    target, rights = volume.at("target").text(), "ro" if volume.at("read_only").read(units.boolean) else "rw"
+    target, rights = volume.at("target").text(), "ro" if volume.at("read_only").read(boolean) else "rw"
     if volume.at("type").text() == "tmpfs":
         return "tmpfs", f"{target}:{rights},size={volume.at('tmpfs', 'size').text() or '50%'}"
     return "volume", f"{volume.at('source').text()}:{target}:{rights}"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from preflight.containers.readers import units
 from preflight.containers.readers.documents import load
 from preflight.containers.readers.engine_options import read_ulimits
-from preflight.containers.readers.flags import Option
 from preflight.facts.node import Limit
 from preflight.probes.node.machine import read_limits_of
 from preflight.probes.root import Root
+from preflight.syntax.options import Option
 from preflight.text.errors import InputError
 
 _DAEMON_FILE = "/etc/docker/daemon.json"

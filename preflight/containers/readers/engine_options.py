@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from preflight.containers.config import Container, Gpus, Mount, capability_name, clean_path
 from preflight.containers.readers import units
 from preflight.containers.readers.env_file import literal_remarks, read_literally
-from preflight.containers.readers.flags import Option, Options
 from preflight.facts.node import Limit
+from preflight.syntax.options import Option, Options, boolean
 
 _CDI_GPU = r"(?:[\w.]+\.)?nvidia\.com/p?gpu=(?:gpu)?(.+)"
 _USUAL_CDI_NAME = r"all$|none$|[0-9]|GPU-|MIG-"
@@ -129,7 +129,7 @@ def _long_mount(text: str) -> Mount:
         clean_path(source or "") * (source or "").startswith("/"),
         fields.get("type") == "tmpfs",
         units.engine_size(fields.get("tmpfs-size", "0")) or 0.5,
-        read_only is not None and units.boolean(read_only or "true"),
+        read_only is not None and boolean(read_only or "true"),
     )
 
 

@@ -11,9 +11,10 @@ from preflight.containers.config import Container
 from preflight.containers.merging import in_its_file
 from preflight.containers.projection.job import read_container_job
 from preflight.containers.readers.compose import is_compose, read_compose
-from preflight.containers.readers.documents import Field, label, load
+from preflight.containers.readers.documents import label, load
 from preflight.containers.readers.inspection import is_inspection, read_inspection
 from preflight.containers.readers.workloads import is_object, read_objects
+from preflight.syntax.documents import Field
 from preflight.text import listed
 from preflight.text.errors import InputError
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from preflight.containers.config import Container
 from preflight.containers.readers import units
-from preflight.containers.readers.documents import Field
 from preflight.containers.readers.engine_options import read_options
 from preflight.containers.readers.flag_tables import ENGINE_TABLES
-from preflight.containers.readers.flags import Option, Options
+from preflight.syntax.documents import Field
+from preflight.syntax.options import Option, Options, boolean
 from preflight.text.errors import InputError
 
 _OPTION_OF = {
@@ -59,7 +59,7 @@ def _only_in_the_command(container: Field) -> list[Option]:
     words = container.at("Config", "CreateCommand").texts()
     verb_at = next((at for at, word in enumerate(words) if word in ("run", "create")), len(words))
     try:
-        options = Options(ENGINE_TABLES["podman"][1].split(words, verb_at + 1)[0])
+        options = ENGINE_TABLES["podman"][1].parse(words, verb_at + 1).options
     except InputError:
         return []
     return options.every("ipc", "device-cgroup-rule", "gpus", "device")
@@ -89,7 +89,7 @@ def _options(container: Field, settings: Field) -> Iterator[Option]:
             yield option("tmpfs", f"{mount.at('Target').text()}:size={size}", mount)
     for mount in container.at("Mounts").items():
         if mount.at("Type").text() != "tmpfs":
-            rights = "ro" if mount.at("RW").read(units.boolean) is False else "rw"
+            rights = "ro" if mount.at("RW").read(boolean) is False else "rw"
             yield option("volume", f"{mount.at('Source').text()}:{mount.at('Destination').text()}:{rights}", mount)
     for device in settings.at("Devices").items():
         paths = (device.at(key).text() for key in ("PathOnHost", "PathInContainer", "CgroupPermissions"))

@@ -9,24 +9,21 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from preflight.containers.config import ENGINES, Container
-from preflight.containers.projection.job import passed_by_mpirun
+from preflight.containers.config import SHARING_RUNTIMES, Container
 from preflight.containers.readers import apptainer, flag_tables, pyxis
 from preflight.containers.readers.engine_options import read_options
-from preflight.containers.readers.flags import Option, Options, Table
 from preflight.containers.readers.misplaced import misplaced
-from preflight.job import scheduler
+from preflight.job import tables, wrappers
+from preflight.job.command import Command
 from preflight.job.options import positive
+from preflight.job.scheduler import allocated_nodes
+from preflight.syntax.options import Option, Options, Table
 from preflight.text import listed
 from preflight.text.errors import InputError
 
 _ALIASES = {"nvidia-docker": "docker", "singularity": "apptainer", "podman-hpc": "podman"}
 _EXPECTED = "docker, podman, nerdctl, apptainer, singularity, or srun with --container-image"
 _DAEMON = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
-_MPI = ("mpirun", "mpiexec")
-# Their options are passed over, up to the next of _STARTERS.
-_WRAPPERS = ("timeout", "nice", "numactl", "taskset", "stdbuf")
-_STARTERS = (*ENGINES, *_MPI, "apptainer", "srun", "sudo", "env", "sh", "bash")
 _MOST_WORDS = 10_000
 _LITERAL = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
 
@@ -50,56 +47,61 @@ def read_line(given: Sequence[str], caller: Mapping[str, str]) -> Line:
     words = _split(given[0]) if len(given) == 1 else tuple(given)
     if len(words) > _MOST_WORDS:
         raise InputError(f"the command has more than the limit of {_MOST_WORDS:,} words")
-    at, variables, is_root = 0, dict(caller), False
-    allocation = Options()
-    mpi_options: Sequence[str] | None = None
-    while at < len(words):
-        name = _program(words[at])
-        if re.match(r"[A-Za-z_]\w*=", words[at]):
-            variables.update([words[at].partition("=")[::2]])
-            at += 1
-        elif name in ("sudo", "env"):
-            options, at = _options(flag_tables.SUDO if name == "sudo" else flag_tables.ENV, words, at + 1)
-            variables = _left_by(name, options, variables)
-            is_root = is_root or (name == "sudo" and options.text("user") in ("", "root"))
-        elif name in ("exec", "nohup", "time", "command"):
-            at += 1
-        elif name in _WRAPPERS + _MPI:
-            rest = next((each for each in range(at + 1, len(words)) if _program(words[each]) in _STARTERS), len(words))
-            mpi_options = words[at + 1 : rest] if name in _MPI else mpi_options
-            variables.update(passed_by_mpirun(mpi_options or ()))
-            at = rest
-        elif name == "srun":
-            allocation, rest = _options(flag_tables.SRUN, words, at + 1)
-            variables = pyxis.exported(allocation, variables)
-            if allocation.every("container-image", "container-name") or "PYXIS_CONTAINER_IMAGE" in variables:
-                config = pyxis.read_options(allocation, variables)._replace(command=words[rest:])
-                return Line(words, config, allocation, at, at, _end(allocation, at), rest)
-            at = rest
-        elif name == "apptainer" or name in flag_tables.ENGINE_TABLES:
+    rest, command, is_root = list(words), Command(dict(caller)), False
+    srun_options = Options()
+    # A fix is made in the line's own words, so those that `env -S` splits off will not do.
+    while rest and words[-len(rest) :] == tuple(rest):
+        name, at = _program(rest[0]), len(words) - len(rest)
+        if name == "apptainer" or name in flag_tables.ENGINE_TABLES:
+            variables = command.variables
             line = _apptainer(words, at, variables) if name == "apptainer" else _engine(name, words, at, variables)
             config = line.config._replace(rootless=False) if is_root else line.config
-            if mpi_options is not None:
-                config = _under_mpirun(config, mpi_options)
-            return line._replace(config=pyxis.with_allocation(config, allocation, variables) if allocation else config)
-        elif name in ("sh", "bash"):
-            raise InputError(f"{name}'s script is not read; give the line in it that starts the container")
-        else:
-            program = re.split(r"[=\s]", name)[0]
-            raise InputError(f"{program!r} starts no container that preflight knows; it reads {_EXPECTED}")
+            return line._replace(config=_behind_wrappers(config, command, srun_options))
+        step = wrappers.take_off(rest, command) or _past_a_script(rest, command)
+        rest, command = step.rest, step.command
+        is_root = is_root or (name == "sudo" and step.options.text("user") in ("", "root"))
+        if name == "srun":
+            srun_options, end, _ = tables.SRUN.parse(words, at + 1)
+            if srun_options.every("container-image", "container-name") or "PYXIS_CONTAINER_IMAGE" in command.variables:
+                config = pyxis.read_options(srun_options, command.variables)._replace(command=words[end:])
+                config = _behind_wrappers(config, command, srun_options)
+                return Line(words, config, srun_options, at, at, _end(srun_options, at), end)
     raise InputError(f"the command starts no container; preflight reads {_EXPECTED}")
+
+
+def _past_a_script(words: list[str], command: Command) -> wrappers.Step:
+    """A script of the user's may bind each rank ahead of the container, as in `mpirun ./bind.sh apptainer exec`."""
+    name = _program(words[0])
+    if name in wrappers.SHELLS:
+        raise InputError(f"{name}'s script is not read; give the line in it that starts the container")
+    at = next((at for at, word in enumerate(words) if wrappers.is_wrapper(word)), 0)
+    if not (at and (command.spread or name.endswith(".sh"))):
+        program = re.split(r"[=\s]", name)[0]
+        raise InputError(f"{program!r} starts no container that preflight knows; it reads {_EXPECTED}")
+    return wrappers.Step(Options(), words[at:], command._replace(prepared_by="a wrapper that preflight does not know"))
+
+
+def _behind_wrappers(config: Container, command: Command, srun_options: Options) -> Container:
+    # What sudo lets through is read as its default, and a daemon's container inherits nothing unasked.
+    if config.runtime in SHARING_RUNTIMES and command.prepared_by != "sudo":
+        config = config._replace(prepared_by=command.prepared_by or ("srun" if command.overruled else ""))
+    if command.spread is None:
+        return config
+    nodes, ranks = command.spread.nnodes, positive(command.spread.nproc_per_node)
+    is_sruns = command.spread_by == "srun"
+    # mpirun's host file has the last word, and without a number of nodes srun's tasks may lie anywhere.
+    is_placed = nodes > 1 or bool(srun_options.text("nodes") or (is_sruns and allocated_nodes(command.variables)))
+    is_counted = is_placed or bool(srun_options.text("ntasks-per-node"))
+    # A lone task on a node may start ranks of its own.
+    is_guess = {"nodes": not is_sruns, "ranks": not is_counted or ranks == 1}
+    guessed = tuple(name for name, is_so in is_guess.items() if is_so)
+    config = config._replace(nodes=nodes if is_placed else None, tasks_per_node=ranks, guessed=guessed, scheduled=True)
+    return pyxis.with_allocation(config, srun_options, ranks if is_counted else None) if is_sruns else config
 
 
 def _program(word: str) -> str:
     name = os.path.basename(word)
     return _ALIASES.get(name, name)
-
-
-def _under_mpirun(config: Container, options: Sequence[str]) -> Container:
-    """Its host file has the last word, so the shape is a guess."""
-    asked = scheduler.requested("mpirun", options, {})
-    ranks = positive(asked.nproc_per_node) if asked.nnodes > 1 else None
-    return config._replace(nodes=asked.nnodes, tasks_per_node=ranks, guessed=("nodes",), scheduled=True)
 
 
 def _split(text: str) -> tuple[str, ...]:
@@ -117,26 +119,13 @@ def _unescaped(found: re.Match[str]) -> str:
     return re.sub(r"(?s)\\.|[^$`]", "", found[0]) if found[0].startswith('"') else ""
 
 
-def _options(table: Table, words: Sequence[str], at: int) -> tuple[Options, int]:
-    options, rest = table.split(words, at)
-    return Options(options), rest
-
-
 def _end(options: Options, verb_at: int) -> int:
     return options[-1].end if options else verb_at + 1
 
 
-def _left_by(wrapper: str, options: Options, variables: dict[str, str]) -> dict[str, str]:
-    if wrapper == "env":
-        unset = variables if options.every("ignore-environment") else options.values("unset")
-        return {name: value for name, value in variables.items() if name not in unset}
-    kept = ",".join(options.values("preserve-env", "keep-env")).split(",")
-    return {name: value for name, value in variables.items() if "true" in kept or name in kept}
-
-
 def _after_verb(table: Table, words: tuple[str, ...], verb_at: int) -> tuple[Options, int]:
     """The options, and where the image stands."""
-    options, image_at = _options(table, words, verb_at + 1)
+    options, image_at, _ = table.parse(words, verb_at + 1)
     if image_at == len(words):
         raise InputError(f"{table.program}: no image is named after the options")
     image = words[image_at]
@@ -150,7 +139,7 @@ def _after_verb(table: Table, words: tuple[str, ...], verb_at: int) -> tuple[Opt
 
 def _engine(engine: str, words: tuple[str, ...], at: int, variables: Mapping[str, str]) -> Line:
     global_table, run_table = flag_tables.ENGINE_TABLES[engine]
-    global_options, verb_at = _options(global_table, words, at + 1)
+    global_options, verb_at, _ = global_table.parse(words, at + 1)
     verb_at += words[verb_at : verb_at + 1] == ("container",)
     verb = "".join(words[verb_at : verb_at + 1])
     if verb not in ("run", "create"):
@@ -191,7 +180,7 @@ def _entrypoint(text: str) -> list[str]:
 
 
 def _apptainer(words: tuple[str, ...], at: int, variables: Mapping[str, str]) -> Line:
-    _, verb_at = _options(flag_tables.APPTAINER, words, at + 1)
+    verb_at = flag_tables.APPTAINER.parse(words, at + 1).end
     verb_at += words[verb_at : verb_at + 1] == ("instance",)
     if words[verb_at : verb_at + 1] not in (("exec",), ("run",), ("shell",), ("start",)):
         raise InputError("of Apptainer's commands, preflight reads exec, run, shell and instance start")

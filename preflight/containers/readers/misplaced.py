@@ -6,7 +6,7 @@ import os.path
 import re
 from collections.abc import Sequence
 
-from preflight.containers.readers.flags import Option, Table
+from preflight.syntax.options import Option, Table
 from preflight.text.errors import InputError
 
 # As NAME=VALUE. No image's own program would take these.

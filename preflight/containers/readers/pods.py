@@ -8,11 +8,13 @@ from typing import NamedTuple, TypeVar
 
 from preflight.containers.config import IMEX_NODES, RDMA_NODES, SHM, Container, Gpus, Mount, capability_name, clean_path
 from preflight.containers.readers import units
-from preflight.containers.readers.documents import Field, substituted
+from preflight.containers.readers.documents import substituted
 from preflight.containers.readers.engine_options import named_gpus
 from preflight.facts.node import Limit
 from preflight.findings.results import Subject
-from preflight.job.options import UNKNOWN
+from preflight.syntax.documents import Field
+from preflight.syntax.options import boolean
+from preflight.syntax.words import UNKNOWN
 from preflight.text import size
 
 T = TypeVar("T")
@@ -100,7 +102,7 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
             pod.template.file,
             _command(container, variables),
             variables,
-            ipc="host" if _settled(spec.at("hostIPC"), units.boolean) else "private",
+            ipc="host" if _settled(spec.at("hostIPC"), boolean) else "private",
             renamed=bool(spec.at("hostname").value or spec.at("hostAliases").value),
             nodes=2 if pod.nodes is None else pod.nodes,
             guessed=("nodes",) * (is_multi_node_guess and pod.nodes != 1),
@@ -240,11 +242,11 @@ def _with_rights(config: Container, container: Field, spec: Field) -> Container:
         return own.at(*keys) if own.at(*keys).value is not None else shared.at(*keys)
 
     uid = _settled(either("runAsUser"), units.natural)
-    is_privileged = bool(_settled(own.at("privileged"), units.boolean))
+    is_privileged = bool(_settled(own.at("privileged"), boolean))
     profile = "" if is_privileged else either("seccompProfile", "type").text()
     return config._replace(
-        uid=1000 * bool(_settled(either("runAsNonRoot"), units.boolean)) if uid is None else uid,
-        user_namespace=_settled(spec.at("hostUsers"), units.boolean) is False,
+        uid=1000 * bool(_settled(either("runAsNonRoot"), boolean)) if uid is None else uid,
+        user_namespace=_settled(spec.at("hostUsers"), boolean) is False,
         privileged=is_privileged,
         capabilities=frozenset(map(capability_name, own.at("capabilities", "add").texts())),
         seccomp={"RuntimeDefault": "default", "Localhost": "custom"}.get(profile, "unconfined"),
@@ -256,7 +258,7 @@ def _with_network(config: Container, pod: Pod) -> Container:
     extra = next((name for name in _EXTRA_NETWORKS if name in annotations), None)
     if extra:
         config = config.with_unseen_rdma(f"it depends on the networks in {extra}")
-    if _settled(pod.template.at("spec", "hostNetwork"), units.boolean):
+    if _settled(pod.template.at("spec", "hostNetwork"), boolean):
         return config._replace(network="host")
     has_claims = pod.template.at("spec", "resourceClaims").value
     return config._replace(network="unknown") if extra or has_claims else config
@@ -277,7 +279,7 @@ def _with_mounts(config: Container, container: Field, spec: Field) -> Container:
             volume.at("emptyDir", "medium").text() == "Memory",
             # The kubelet also caps it at the memory limit. That is left out, so that the limit gets the blame.
             _settled(limit, units.whole_quantity) or 1.0,
-            bool(_settled(entry.at("readOnly"), units.boolean)),
+            bool(_settled(entry.at("readOnly"), boolean)),
         )
         mounts.append(mount)
         if target == RDMA_NODES and not source:

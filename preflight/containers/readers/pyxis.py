@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 from preflight.containers.config import SHARING_RUNTIMES, Container, Gpus, Mount
 from preflight.containers.readers import units
 from preflight.containers.readers.apptainer import same_path_mount
-from preflight.containers.readers.flags import Options
-from preflight.job.options import positive
+from preflight.syntax.options import Options
 from preflight.text import MIB
 
 _BYPASS = (
     "Pyxis skips the image's entrypoint; to check at the start, add --container-entrypoint,"
     " or put `preflight run --` ahead of the command"
 )
-
-
-def exported(options: Options, caller: Mapping[str, str]) -> dict[str, str]:
-    """The variables that srun hands to its tasks."""
-    entries = (options.text("export") or "ALL").split(",")
-    keeps_all = any(entry.upper() == "ALL" for entry in entries)
-    kept = {name: value for name, value in caller.items() if keeps_all or name in entries or name.startswith("SLURM")}
-    return {**kept, **dict(entry.partition("=")[::2] for entry in entries if "=" in entry)}
 
 
 def read_options(options: Options, variables: dict[str, str]) -> Container:
@@ -46,13 +36,15 @@ def read_options(options: Options, variables: dict[str, str]) -> Container:
         config = config.doubting("shm", "--container-unshare=ipc may give the container a /dev/shm of its own")
     if not options.every("container-entrypoint"):
         config = config._replace(entrypoint_note=_BYPASS)
-    return with_allocation(config, options, variables)
+    return config
 
 
-def with_allocation(config: Container, options: Options, variables: Mapping[str, str]) -> Container:
-    nodes = options.read("nodes", _least) or positive(variables.get("SLURM_JOB_NUM_NODES"))
-    tasks = options.read("ntasks", units.natural)
-    per_node = options.read("ntasks-per-node", units.natural) or (-(-tasks // nodes) if tasks and nodes else None)
+def with_allocation(config: Container, options: Options, per_node: int | None) -> Container:
+    """What the step's resources mean for a container that has `per_node` tasks beside it, if that is known."""
+    nodes, tasks = config.nodes, options.read("ntasks", units.natural)
+    # srun refuses what is no number.
+    options.read("nodes", lambda text: units.natural(re.split("[-,:]", text)[0]))
+    options.read("ntasks-per-node", units.natural)
     # A daemon's container is not bound to the GPUs of its caller's step.
     if config.gpus and config.runtime in SHARING_RUNTIMES and (number := _gpus_per_node(options, nodes, per_node or 1)):
         config = config._replace(gpus=config.gpus._replace(number=number, required=True))
@@ -67,11 +59,7 @@ def with_allocation(config: Container, options: Options, variables: Mapping[str,
     if nodes and per_node:
         step = {"ID": 0, "NUM_TASKS": tasks or nodes * per_node, "TASKS_PER_NODE": per_node}
         inherited |= {f"SLURM_STEP_{name}": str(value) for name, value in step.items()}
-    return config._replace(variables=inherited, nodes=nodes, tasks_per_node=per_node, scheduled=True)
-
-
-def _least(nodes: str) -> int:
-    return units.natural(re.split("[-,:]", nodes)[0])
+    return config._replace(variables=inherited)
 
 
 def _megabytes(text: str) -> int:

@@ -65,10 +65,3 @@ def cpuset_size(text: str) -> int:
             raise ValueError("a list of processors such as 0-3,8")
         chosen.update(range(int(found[1]), int(found[2] or found[1]) + 1))
     return len(chosen)
-
-
-def boolean(text: str) -> bool:
-    word = text.strip().lower()
-    if word not in ("true", "t", "1", "yes", "y", "on", "false", "f", "0", "no", "n", "off"):
-        raise ValueError("true or false")
-    return word in ("true", "t", "1", "yes", "y", "on")

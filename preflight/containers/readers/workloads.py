@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 
 from preflight.containers.config import Container
-from preflight.containers.projection.job import passed_by_mpirun
 from preflight.containers.readers import units
-from preflight.containers.readers.documents import Field
 from preflight.containers.readers.pods import Pod, is_unexpanded, read_pod
-from preflight.job.options import UNKNOWN
+from preflight.job.spreaders import passed_in_script
+from preflight.syntax.documents import Field
+from preflight.syntax.options import boolean
+from preflight.syntax.words import UNKNOWN
 
 _PLAIN = ("Job", "StatefulSet", "Deployment", "ReplicaSet", "DaemonSet", "PodTemplate")
 _RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
@@ -189,14 +190,14 @@ def _mpi_workers(spec: Field, label: str) -> Pod:
     launchers = spec.at("mpiReplicaSpecs", "Launcher", "template", "spec", "containers").items()
     words = " ".join(word for each in launchers for key in ("command", "args") for word in each.at(key).texts()).split()
     worker = spec.at("mpiReplicaSpecs", "Worker")
-    counts = [_count(worker.at("replicas")), int(bool(spec.at("runLauncherAsWorker").read(units.boolean)))]
+    counts = [_count(worker.at("replicas")), int(bool(spec.at("runLauncherAsWorker").read(boolean)))]
     return Pod(
         worker.at("template"),
         f"{label} (Worker)",
         _combined(counts),
         is_training=True,
         tasks_per_node=_count(spec.at("slotsPerWorker")),
-        passed_variables=passed_by_mpirun(words),
+        passed_variables=passed_in_script(words),
     )
 
 

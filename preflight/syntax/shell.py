@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from preflight.job.options import UNKNOWN
+from preflight.syntax.words import UNKNOWN, part_of
 
 _SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`"
 _QUOTED = rf"""'[^']*'|"(?:{_SUBSTITUTION}|\\.|[^"\\])*"|\\."""
@@ -25,7 +25,7 @@ def commands(script: str) -> Iterator[tuple[str, str, bool]]:
     operator, command, writes = "", "", False
     for piece in re.finditer(pattern, script.replace("\\\n", "") + "\n", re.DOTALL):
         if piece["end"] and command.strip():
-            yield operator, command, writes
+            yield operator, part_of(script, command), writes
             operator, command, writes = piece["end"].strip(), "", False
         elif piece["dropped"]:
             writes = writes or bool(re.match(r"[0-9&]?>+(?![>&]|[ \t]*/dev/)", piece[0]))
@@ -47,7 +47,8 @@ def words(command: str, variables: Mapping[str, str], assigning: bool = False) -
         return shlex.quote(value) if assigning and not quoted else value
 
     try:
-        return shlex.split(re.sub(rf"{_QUOTED}|{_SUBSTITUTION}|{_VARIABLE}", lambda m: expand(m, False), command))
+        expanded = re.sub(rf"{_QUOTED}|{_SUBSTITUTION}|{_VARIABLE}", lambda found: expand(found, False), command)
+        return [part_of(command, word) for word in shlex.split(expanded)]
     except ValueError:
         return [UNKNOWN]
 
