@@ -8,7 +8,7 @@ from string import Template
 from typing import Any, Literal, NamedTuple
 
 from preflight.explain.phrases import parse
-from preflight.findings.fixes import Advice, Fix
+from preflight.findings.fixes import Advice, Fix, Together
 
 Confidence = Literal["certain", "likely", "possible"]
 CONFIDENCES: tuple[Confidence, ...] = ("certain", "likely", "possible")
@@ -17,8 +17,15 @@ ACROSS_NODES = "preflight cluster -- LAUNCH…"
 _CHATTER = parse("{NCCL INFO |UCX DEBUG |UCX DIAG |UCX TRACE |<info> |<debug> }")
 
 
+def all_of(*fixes: Fix | str) -> Together:
+    """Steps of which none is enough alone. A sentence stands for itself."""
+    return Together(tuple(Advice(fix) if isinstance(fix, str) else fix for fix in fixes))
+
+
 class Cause:
-    """`checks` would have caught it before launch, and `command` confirms it or rules it out now.
+    """Any one of `fixes` may mend it, and what a check gives too comes from `findings.remedies`.
+
+    `checks` would have caught it before launch, and `command` confirms it or rules it out now.
 
     An `ending` is how a job may end after any failure, so it is named only where nothing failed before it.
     """
@@ -36,7 +43,7 @@ class Cause:
         self.id = id
         self.family = id.partition(".")[0]
         self.summary = summary
-        self.fixes = tuple(Advice(fix) if isinstance(fix, str) else fix for fix in fixes)
+        self.fixes = all_of(*fixes).parts
         self.checks = tuple(checks.split())
         self.command = command or (f"preflight check --only {','.join(self.checks)} -- LAUNCH…" if checks else None)
 

@@ -1,14 +1,10 @@
 """Faults of the script itself, and crashes after its work is done."""
 
 from preflight.explain.catalogue import clues
-from preflight.explain.catalogue.entries import (
-    Cause,
-    Clue,
-)
+from preflight.explain.catalogue.entries import Cause, Clue, all_of
+from preflight.findings import remedies
 
-_DESTROY = (
-    "End the script with torch.distributed.barrier() and torch.distributed.destroy_process_group() on every rank."
-)
+_DESTROY = all_of(remedies.DESTROY_PROCESS_GROUP, "Do so on every rank, after a torch.distributed.barrier().")
 
 CAUSES = (
     Cause(

@@ -1,40 +1,48 @@
 """The GPUs, their links and their kernel driver: CUDA, NVML and Xid errors."""
 
-from preflight.explain.catalogue.entries import Cause
+from preflight.explain.catalogue.entries import Cause, all_of
+from preflight.findings import remedies
 from preflight.findings.fixes import PassGpus, SetVariable
 
-_DRAIN = "Exclude the node, and have the GPU reset or the node rebooted; if it returns, have the GPU replaced."
+_MEND_GPU = (
+    all_of("Exclude the node, and have the GPU reset.", remedies.reset_gpus()),
+    remedies.REBOOT,
+    all_of("If the fault returns:", remedies.REPLACE_GPU),
+)
+_ON_BARE_METAL = all_of("On bare metal:", remedies.SWITCH_OFF_ACS, remedies.PASS_THROUGH_IOMMU)
 
 CAUSES = (
     Cause(
         "gpu.ecc",
         "A GPU had a memory error that it could not correct.",
-        _DRAIN,
+        *_MEND_GPU,
         checks="gpu.ecc gpu.memory_repair gpu.xid",
     ),
     Cause(
-        "gpu.lost", "A GPU stopped answering, or needs a reset.", _DRAIN, checks="gpu.lost gpu.recovery gpu.bus gpu.xid"
+        "gpu.lost",
+        "A GPU stopped answering, or needs a reset.",
+        *_MEND_GPU,
+        checks="gpu.lost gpu.recovery gpu.bus gpu.xid",
     ),
-    Cause("gpu.nvlink", "An NVLink or NVSwitch failed.", _DRAIN, checks="gpu.nvlink gpu.fabric gpu.xid"),
+    Cause("gpu.nvlink", "An NVLink or NVSwitch failed.", *_MEND_GPU, checks="gpu.nvlink gpu.fabric gpu.xid"),
     Cause(
         "gpu.fabric",
         "The GPUs have not joined their NVLink fabric; the fabric manager is stopped or is not of the driver's "
         "version.",
-        "On the host, install the fabric manager of the driver's exact version and run: systemctl restart "
-        "nvidia-fabricmanager",
+        remedies.RESTART_FABRIC_MANAGER,
         checks="gpu.fabric cuda.start",
     ),
     Cause(
         "gpu.nvls",
         "NVLink SHARP could not be set up, usually after the fabric manager restarted without a GPU reset.",
         SetVariable("NCCL_NVLS_ENABLE", "0"),
-        "Reset the GPUs and restart the fabric manager.",
+        all_of(remedies.reset_gpus(), "Then restart the fabric manager.", remedies.RESTART_FABRIC_MANAGER),
         checks="gpu.fabric",
     ),
     Cause(
         "gpu.imex",
         "Multi-node NVLink has no working IMEX channel.",
-        "Start nvidia-imex and pass a channel (NVIDIA_IMEX_CHANNELS=0).",
+        all_of(remedies.RESTART_IMEX, "Pass a channel to the job (NVIDIA_IMEX_CHANNELS=0)."),
         SetVariable("NCCL_MNNVL_ENABLE", "0"),
         checks="gpu.imex",
     ),
@@ -42,7 +50,8 @@ CAUSES = (
         "gpu.driver_mismatch",
         "The NVIDIA libraries are of another version than the loaded kernel module, as after an upgrade without a "
         "reboot.",
-        "Reboot the node, and keep driver libraries out of the image.",
+        remedies.RELOAD_DRIVER,
+        remedies.REMOVE_DRIVER_FROM_IMAGE,
         checks="gpu.driver",
     ),
     Cause(
@@ -55,7 +64,7 @@ CAUSES = (
     Cause(
         "gpu.access_lost",
         "A running container lost its GPUs, as it can after systemctl daemon-reload.",
-        "Recreate the container, passing the GPUs through CDI or as explicit --device nodes.",
+        all_of(remedies.RESTART_CONTAINER, "To keep them, pass the GPUs through CDI or as explicit --device nodes."),
         checks="gpu.driver",
     ),
     Cause(
@@ -74,20 +83,21 @@ CAUSES = (
     Cause(
         "gpu.occupied",
         "Another process holds the GPU or its memory.",
-        "Stop the process that nvidia-smi shows on the host, or choose other GPUs.",
+        remedies.FREE_GPUS,
         checks="gpu.memory gpu.compute_mode",
     ),
     Cause(
         "gpu.compute_mode",
         "The GPU's compute mode admits one process or none.",
-        "Run one process on each GPU, or as root: nvidia-smi -c DEFAULT",
+        "Run one process on each GPU.",
+        remedies.default_compute_mode(),
         checks="gpu.compute_mode",
     ),
     Cause(
         "gpu.mps",
         "The Multi-Process Service is stopped, full, or owned by another user.",
-        "Unset CUDA_MPS_PIPE_DIRECTORY, or restart the service: echo quit | nvidia-cuda-mps-control; "
-        "nvidia-cuda-mps-control -d",
+        remedies.RESTART_MPS,
+        remedies.WITHOUT_MPS,
         checks="cuda.start gpu.compute_mode",
     ),
     Cause(
@@ -100,7 +110,8 @@ CAUSES = (
         "gpu.mig",
         "CUDA offers fewer devices than NVML counted: MIG is on, or CUDA_VISIBLE_DEVICES changed after torch was "
         "imported.",
-        "Turn MIG off with `nvidia-smi -mig 0`, or give each process one slice.",
+        remedies.switch_off_mig(),
+        "Give each process one slice.",
         "Set CUDA_VISIBLE_DEVICES before the script starts.",
         checks="gpu.mig gpu.visible",
     ),
@@ -108,14 +119,14 @@ CAUSES = (
         "gpu.p2p",
         "Peer-to-peer copies between GPUs are advertised but do not work.",
         SetVariable("NCCL_P2P_DISABLE", "1"),
-        "On bare metal, turn off ACS and boot with iommu=pt.",
+        _ON_BARE_METAL,
         checks="gpu.p2p gpu.acs gpu.iommu gpu.copy",
         command="preflight check --deep --only gpu",
     ),
     Cause(
         "gpu.acs",
         "PCIe ACS or the IOMMU redirects traffic between the GPU and the adapter.",
-        "On bare metal, turn off ACS on the PCIe switches and boot with iommu=pt.",
+        _ON_BARE_METAL,
         SetVariable("NCCL_NET_GDR_LEVEL", "LOC"),
         checks="gpu.acs gpu.iommu",
     ),

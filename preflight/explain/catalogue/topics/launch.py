@@ -1,33 +1,36 @@
 """How the job was started and stopped: torchrun, Slurm, MPI and Kubernetes."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue, all_of
+from preflight.findings import remedies
+from preflight.findings.fixes import LaunchFlag
+from preflight.findings.stock_advice import stock_advice
 
 CAUSES = (
     Cause(
         "launch.port",
         "The master's port is taken: by another job, by a leftover process, or by a second launcher on the node.",
         "Choose another --master-port, or stop the process that `ss -ltnp` shows on it.",
-        "Start torchrun once on each node (--ntasks-per-node=1).",
+        remedies.ONE_TASK_PER_NODE,
         checks="launch.port launch.tasks",
     ),
     Cause(
         "launch.gpus",
         "A node has more ranks than GPUs, so ranks share a GPU or ask for one that is not there.",
-        "Set --nproc-per-node to the number of visible GPUs, and start torchrun once on each node "
-        "(--ntasks-per-node=1).",
+        "Set --nproc-per-node to the number of visible GPUs, and start torchrun once on each node.",
+        remedies.ONE_TASK_PER_NODE,
         checks="launch.gpus launch.tasks gpu.visible",
     ),
     Cause(
         "launch.gpu_binding",
         "Each task sees only its own GPU, so it cannot reach its neighbours' or pick one by local rank.",
-        "Ask Slurm for --gpus-per-node rather than --gpus-per-task, or add --gpu-bind=none.",
+        *remedies.UNBIND_GPUS,
         checks="launch.gpu_binding gpu.visible",
     ),
     Cause(
         "launch.ranks",
         "The ranks disagree on the size of the job, or two have the same number.",
-        "Give every node the same --nnodes and --nproc-per-node and its own --node-rank; match Slurm's task counts "
-        "to what the framework expects.",
+        all_of(stock_advice("same", "--nnodes and --nproc-per-node"), stock_advice("own rank")),
+        "Match Slurm's task counts to what the framework expects.",
         checks="launch.ranks launch.tasks",
         command=ACROSS_NODES,
     ),
@@ -53,7 +56,8 @@ CAUSES = (
     Cause(
         "launch.mpi",
         "MPI and the scheduler have no process manager in common.",
-        "Use srun --mpi=pmix with an MPI built for it, or start the job with mpirun.",
+        LaunchFlag("--mpi", "pmix", "srun"),
+        "Start the job with mpirun, if this MPI was not built for PMIx.",
     ),
     Cause(
         "launch.options",

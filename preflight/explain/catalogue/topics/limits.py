@@ -1,6 +1,7 @@
 """Resource limits, seccomp, the OOM killer and the disk."""
 
 from preflight.explain.catalogue.entries import Cause, Clue
+from preflight.findings import remedies
 from preflight.findings.fixes import AddCapability, RaiseLimit, RaiseQuota, SetVariable
 from preflight.text import MIB
 
@@ -50,7 +51,8 @@ CAUSES = (
     Cause(
         "limits.seccomp",
         "A seccomp profile forbids a system call that the job needs, such as clone3 under an old Docker.",
-        "Upgrade the container runtime, or run with --security-opt seccomp=unconfined.",
+        remedies.UPGRADE_RUNTIME,
+        "Run the container with --security-opt seccomp=unconfined.",
         checks="limits.threads",
     ),
     Cause(

@@ -1,7 +1,10 @@
 """NCCL's own copy and settings, and nodes that differ in them."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue, all_of
 from preflight.findings.fixes import AddCapability, SetVariable, UnsetVariable
+from preflight.findings.stock_advice import stock_advice
+
+_SAME_SOFTWARE = stock_advice("same", "the image or environment")
 
 CAUSES = (
     Cause(
@@ -14,7 +17,8 @@ CAUSES = (
     Cause(
         "nccl.network",
         "The network that NCCL_NET or NCCL_NET_PLUGIN asks for could not be started.",
-        "Install the plugin and pass the devices that it needs, or unset the variable.",
+        "Install the plugin and pass the devices that it needs.",
+        all_of(UnsetVariable("NCCL_NET"), UnsetVariable("NCCL_NET_PLUGIN")),
         checks="nccl.network rdma.devices",
     ),
     Cause(
@@ -27,7 +31,7 @@ CAUSES = (
         "nccl.topology",
         "NCCL could not make sense of the topology, from /sys, NCCL_TOPO_FILE or NCCL_GRAPH_FILE.",
         "Mount the real /sys in the container, and use the topology file of this machine type or none.",
-        "Unset NCCL_GRAPH_FILE, in /etc/nccl.conf too.",
+        all_of(UnsetVariable("NCCL_GRAPH_FILE"), "Take it out of /etc/nccl.conf too."),
         checks="nccl.topology",
     ),
     Cause(
@@ -47,27 +51,27 @@ CAUSES = (
     Cause(
         "nccl.unspecified",
         "NCCL failed, and this log holds no known reason for it.",
-        "Run again with NCCL_DEBUG=INFO, and pass the logs of every node.",
+        all_of(stock_advice("nccl log"), "Pass the logs of every node."),
         command="preflight check -- LAUNCH…",
     ),
     Cause(
         "cluster.nccl_version",
         "The nodes run different versions of NCCL, which cannot talk to each other.",
-        "Use one image or environment on every node.",
+        _SAME_SOFTWARE,
         checks="cluster.drift nccl.library",
         command=ACROSS_NODES,
     ),
     Cause(
         "cluster.software",
         "The nodes run different versions of Python, Ray or MPI.",
-        "Use one image or environment on every node.",
+        _SAME_SOFTWARE,
         checks="cluster.drift",
         command=ACROSS_NODES,
     ),
     Cause(
         "cluster.transport",
         "The nodes did not choose the same network, so they hang or fail when they connect.",
-        "Give every node the same RDMA devices, network plugin and NCCL_* settings.",
+        stock_advice("same", "the RDMA devices, the network plugin and the NCCL_* settings"),
         checks="cluster.drift rdma.devices nccl.network",
         command=ACROSS_NODES,
     ),
@@ -81,7 +85,7 @@ CAUSES = (
     Cause(
         "cluster.settings",
         "The ranks disagree on an NCCL setting or on the topology.",
-        "Give every node the same NCCL_* variables and nccl.conf.",
+        stock_advice("same", "the NCCL_* variables and nccl.conf"),
         checks="cluster.drift nccl.config",
         command=ACROSS_NODES,
     ),

@@ -1,7 +1,9 @@
 """TCP between nodes: NCCL's sockets, Gloo, the c10d store and MPI."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
-from preflight.findings.fixes import HostNetwork, SetVariable
+from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue, all_of
+from preflight.findings import remedies
+from preflight.findings.fixes import HostNetwork, SetVariable, UnsetVariable
+from preflight.findings.stock_advice import stock_advice
 
 CAUSES = (
     Cause(
@@ -61,7 +63,8 @@ CAUSES = (
     Cause(
         "net.numeric_name",
         "A host name made of digits was read as an IPv4 address.",
-        "Give the node a name with a letter in it, or pass its address as --local-addr.",
+        remedies.RENAME_NODE,
+        "Pass the node's address as --local-addr.",
         checks="net.hostname net.master",
     ),
     Cause(
@@ -89,14 +92,15 @@ CAUSES = (
     Cause(
         "net.intercepted",
         "Something other than the job answers on its ports, such as a service mesh's sidecar or a scanner.",
-        'Keep the job out of the mesh: annotate its pods with sidecar.istio.io/inject: "false".',
+        stock_advice("intercepted"),
         checks="net.master",
         command=ACROSS_NODES,
     ),
     Cause(
         "net.proxy",
         "Traffic between the job's nodes is sent to an HTTP proxy.",
-        "Unset http_proxy and https_proxy, or list the nodes in no_proxy.",
+        all_of(UnsetVariable("http_proxy"), UnsetVariable("https_proxy")),
+        "List the nodes in no_proxy.",
         checks="net.proxy",
     ),
     Cause(

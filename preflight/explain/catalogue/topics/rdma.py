@@ -1,27 +1,31 @@
 """InfiniBand, RoCE and EFA: verbs, NCCL's IB transport, libfabric and NVSHMEM."""
 
 from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
-from preflight.findings.fixes import PassDevice, SetVariable
+from preflight.findings import remedies
+from preflight.findings.fixes import PassDevice, SetVariable, UnsetVariable
+
+_INSTALL_VERBS = [fix._replace(place="in the job's image or on its node") for fix in remedies.INSTALL_VERBS]
 
 CAUSES = (
     Cause(
         "rdma.devices",
         "The job cannot open the node's RDMA devices; a container usually lacks /dev/infiniband.",
         PassDevice("/dev/infiniband"),
-        "Install the verbs providers (ibverbs-providers), and see that `ibv_devinfo` shows an active port inside "
-        "the job.",
+        *_INSTALL_VERBS,
+        "See that `ibv_devinfo` shows an active port inside the job.",
         checks="rdma.devices rdma.verbs rdma.ports",
     ),
     Cause(
         "rdma.verbs",
         "libibverbs, or its provider for these adapters, is missing or does not fit the kernel.",
-        "Install libibverbs1 and ibverbs-providers (rdma-core) in the image.",
+        *_INSTALL_VERBS,
         checks="rdma.verbs",
     ),
     Cause(
         "rdma.selection",
         "NCCL_IB_HCA selects other ports than were meant; it matches by prefix.",
-        "Unset NCCL_IB_HCA, or name the ports exactly, as in: export NCCL_IB_HCA='=mlx5_0,mlx5_1'",
+        UnsetVariable("NCCL_IB_HCA"),
+        "Name the ports exactly, as in: export NCCL_IB_HCA='=mlx5_0,mlx5_1'",
         checks="rdma.selection",
     ),
     Cause(
@@ -43,7 +47,8 @@ CAUSES = (
     Cause(
         "rdma.link",
         "An RDMA port is down, or its link failed or was congested while the job ran.",
-        "Have the port, its cable and its switch looked at (ibstat, mlxlink); exclude the node until then.",
+        "Have the port and its switch looked at (ibstat, mlxlink); exclude the node until then.",
+        remedies.CHECK_LINK,
         "To ride out short flaps: export NCCL_IB_TIMEOUT=22",
         checks="rdma.ports rdma.flaps rdma.errors",
     ),
@@ -69,7 +74,7 @@ CAUSES = (
     Cause(
         "rdma.gpudirect",
         "The adapter cannot register GPU memory: neither nvidia-peermem nor DMA-BUF works.",
-        "As root on the host: modprobe nvidia-peermem",
+        remedies.LOAD_PEERMEM,
         SetVariable("NCCL_NET_GDR_LEVEL", "LOC"),
         checks="rdma.gpudirect",
     ),

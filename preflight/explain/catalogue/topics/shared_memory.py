@@ -1,6 +1,7 @@
 """/dev/shm and huge pages, which both end in a bus error."""
 
-from preflight.explain.catalogue.entries import Cause, Clue
+from preflight.explain.catalogue.entries import Cause, Clue, all_of
+from preflight.findings import remedies
 from preflight.findings.fixes import AllowHugePages, RaiseShm, SetVariable
 from preflight.text import GIB, MIB
 
@@ -14,7 +15,7 @@ CAUSES = (
     Cause(
         "shm.access",
         "/dev/shm is missing, read-only or closed to this user.",
-        "Mount a tmpfs on /dev/shm with mode 1777.",
+        all_of("As root, mount a tmpfs there:", remedies.MOUNT_SHM),
         checks="shm.writable",
     ),
     Cause(

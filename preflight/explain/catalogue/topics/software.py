@@ -1,13 +1,15 @@
 """The CUDA libraries, torch's build and its compilers."""
 
-from preflight.explain.catalogue.entries import Cause
+from preflight.explain.catalogue.entries import Cause, all_of
+from preflight.findings import remedies
 from preflight.findings.fixes import PassGpus, SetVariable
 
 CAUSES = (
     Cause(
         "cuda.version",
         "The driver is too old for the CUDA that the job was built with, or is not there at all.",
-        "Upgrade the driver, or install a build of torch and NCCL for the CUDA version that nvidia-smi shows.",
+        remedies.UPGRADE_DRIVER,
+        "Install a build of torch and NCCL for the CUDA version that nvidia-smi shows.",
         checks="cuda.version cuda.library",
     ),
     Cause(
@@ -15,20 +17,20 @@ CAUSES = (
         "The libcuda that was loaded does not fit the kernel driver, usually an image's compat copy ahead of a "
         "newer host's.",
         "Take /usr/local/cuda/compat off LD_LIBRARY_PATH and out of /etc/ld.so.conf.d.",
-        "If the driver was just upgraded, reboot.",
+        remedies.REBOOT_IF_UPGRADED,
         checks="cuda.library cuda.start",
     ),
     Cause(
         "cuda.forward_compat",
         "A forward-compatibility libcuda was loaded on a GPU that does not support it.",
-        "Upgrade the host's driver, or use an image of an older CUDA.",
+        remedies.UPGRADE_DRIVER_OR_OLDER_IMAGE,
         "Remove the cuda-compat package from the image.",
         checks="cuda.library cuda.start",
     ),
     Cause(
         "cuda.stub",
         "The toolkit's stub libcuda was loaded in place of the driver's.",
-        "Take the stubs folder off LD_LIBRARY_PATH.",
+        remedies.REMOVE_STUBS,
         checks="cuda.library",
     ),
     Cause(
@@ -36,7 +38,8 @@ CAUSES = (
         "The job does not find the driver's libraries; a container was started without them.",
         PassGpus(),
         SetVariable("NVIDIA_DRIVER_CAPABILITIES", "compute,utility", for_runtime=True),
-        "Install the NVIDIA driver and container toolkit on the host.",
+        "Install the NVIDIA container toolkit on the host.",
+        all_of("If the host has no driver:", remedies.INSTALL_DRIVER),
         checks="cuda.library gpu.driver",
     ),
     Cause(
@@ -53,10 +56,7 @@ CAUSES = (
         checks="torch.architecture",
     ),
     Cause(
-        "torch.build",
-        "This torch was built without CUDA or NCCL.",
-        "Install a CUDA build of torch in the job's environment.",
-        checks="torch.build",
+        "torch.build", "This torch was built without CUDA or NCCL.", remedies.INSTALL_CUDA_TORCH, checks="torch.build"
     ),
     Cause(
         "torch.extension",
@@ -83,7 +83,8 @@ CAUSES = (
     Cause(
         "cuda.jax",
         "JAX cannot start cuDNN: its CUDA wheels do not fit the driver, or other copies of the libraries come first.",
-        "Upgrade the driver, or install JAX's wheels for the CUDA version that nvidia-smi shows.",
+        "Install JAX's wheels for the CUDA version that nvidia-smi shows.",
+        remedies.UPGRADE_DRIVER,
         "Take the system's CUDA and cuDNN off LD_LIBRARY_PATH.",
     ),
     Cause(
@@ -95,7 +96,8 @@ CAUSES = (
         "torch.toolchain",
         "Kernels are compiled at run time, and the compiler, its headers or the toolkit is missing or of the wrong "
         "version.",
-        "Install gcc, ninja, Python's headers and the CUDA toolkit of torch's version, and set CUDA_HOME.",
+        "Install a compiler, ninja, Python's headers and the CUDA toolkit of torch's version, and set CUDA_HOME.",
+        *remedies.INSTALL_COMPILER,
         checks="torch.compiler",
     ),
     Cause(

@@ -7,7 +7,8 @@ CAUSES = (
     Cause(
         "ucx.devices",
         "UCX_NET_DEVICES names a device that UCX cannot see.",
-        "Set UCX_NET_DEVICES to names that `ucx_info -d` lists inside the job, or unset it.",
+        "Set UCX_NET_DEVICES to names that `ucx_info -d` lists inside the job.",
+        UnsetVariable("UCX_NET_DEVICES"),
         checks="ucx.devices rdma.devices",
     ),
     Cause(
@@ -26,7 +27,8 @@ CAUSES = (
     Cause(
         "ucx.cuda",
         "UCX took GPU memory for host memory: UCX_TLS leaves out cuda, or this UCX was built without it.",
-        "Add cuda_copy and cuda_ipc to UCX_TLS, or unset it.",
+        "Add cuda_copy and cuda_ipc to UCX_TLS.",
+        UnsetVariable("UCX_TLS"),
         checks="ucx.transports",
     ),
     Cause(

@@ -1,6 +1,7 @@
 """Errors that no other topic lists. Which library printed one still says where to look."""
 
 from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
+from preflight.findings.stock_advice import stock_advice
 
 CAUSES = (
     Cause(
@@ -19,7 +20,7 @@ CAUSES = (
     Cause(
         "net.unspecified",
         "A connection between the job's processes failed, for a reason that the log does not give.",
-        "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface on which the nodes reach each other.",
+        stock_advice("no route"),
         command=ACROSS_NODES,
     ),
     Cause(
