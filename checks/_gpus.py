@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from preflight.facts.gpu import Gpu
 from preflight.findings import Finding, fail, ok, skip, unknown
 from preflight.findings.fixes import Advice, Fix
+from preflight.findings.remedies import RESTART_FABRIC_MANAGER, reset_gpus
 from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import NCCL
 from preflight.predict.shape import Shape
@@ -23,15 +24,13 @@ def for_nvidia_smi(gpus: Iterable[Gpu]) -> str:
 
 
 def reset(gpus: Iterable[Gpu]) -> Fix:
-    return Advice(f"As root, with the GPUs idle: nvidia-smi --gpu-reset -i {for_nvidia_smi(gpus)}", "reset")
+    return reset_gpus(for_nvidia_smi(gpus))
 
 
 def restart_fabric(gpus: Iterable[Gpu]) -> Fix:
     if any(gpu.fabric and gpu.fabric.multi_node for gpu in gpus):
         return Advice("Have the fabric manager on the rack's switch trays checked, then reset the GPUs.", "reset")
-    return Advice(
-        "Its version must match the driver's. On the host, as root: systemctl restart nvidia-fabricmanager", "reset"
-    )
+    return RESTART_FABRIC_MANAGER
 
 
 def faulty(job_gpus: JobGpus, summary: str, faults: Mapping[Gpu, str], *fixes: Fix) -> Finding:

@@ -9,13 +9,14 @@ from preflight.facts.site import History
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix
+from preflight.findings.remedies import REBOOT, REPLACE_GPU, RESTART_IMEX
 from preflight.predict.gpus import NVML_CANNOT_TELL, JobGpus, is_lost
 from preflight.predict.premises import GPUS, NCCL
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._gpus import UNUSED, faulty, may_not_use_nccl, quiet, reset
-from .._shared import REBOOT, REPLACE_GPU, cuda_starts, joined, named
+from .._shared import cuda_starts, joined, named
 
 _AFTER_LOST = ("gpu.lost",)
 _COOL = Advice("Drain the node, and have its cooling and power supplies checked.", "replacement")
@@ -93,7 +94,7 @@ def recovery(job_gpus: JobGpus) -> Finding:
 def _recovery_fix(faults: dict[Gpu, str]) -> Fix:
     actions = {gpu.recovery_action for gpu in faults}
     if actions == {_RECOVER_IMEX}:
-        return Advice("On the host, as root: systemctl restart nvidia-imex", "reset")
+        return RESTART_IMEX
     if actions == {_DRAIN_PEERS}:
         return Advice("End every process on the node's GPUs; the driver then says what else it needs.", "reset")
     return REBOOT if actions & _NEED_REBOOT else reset(faults)

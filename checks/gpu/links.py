@@ -11,6 +11,7 @@ from preflight.facts.site import History
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, SetVariable
+from preflight.findings.remedies import REBOOT, REPLACE_GPU
 from preflight.predict.gpus import JobGpus
 from preflight.predict.nccl_settings import Settings
 from preflight.predict.nvlinks import is_in_fabric, is_switched, is_wired
@@ -18,7 +19,7 @@ from preflight.predict.premises import GPUS
 from preflight.predict.shape import Shape
 
 from .._gpus import faulty, may_not_use_nccl, quiet, reset, restart_fabric
-from .._shared import REBOOT, REPLACE_GPU, cuda_starts, joined, named
+from .._shared import cuda_starts, joined, named
 
 _FABRIC_COMPLETED, _FABRIC_IN_PROGRESS, _FABRIC_UNHEALTHY, _FABRIC_LIMITED = 3, 2, 2, 3
 

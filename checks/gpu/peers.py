@@ -11,6 +11,7 @@ from preflight.facts.gpu import Cuda, Exercise, Pci, PciDevice
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, SetVariable
+from preflight.findings.remedies import PASS_THROUGH_IOMMU, REBOOT, SWITCH_OFF_ACS
 from preflight.predict.fabric import Fabric
 from preflight.predict.gpus import CUDA_MPS_ERRORS, JobGpus
 from preflight.predict.nccl_settings import NcclVersion, Settings
@@ -21,7 +22,7 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._gpus import UNUSED, shares_system_memory
-from .._shared import REBOOT, joined, named
+from .._shared import joined, named
 
 _WITHOUT_P2P = SetVariable("NCCL_P2P_DISABLE", "1")
 # No memory, a busy GPU, no peer access, no or too old a compiler for PTX, too many peers, and what is not supported.
@@ -131,7 +132,7 @@ def iommu(pci: Pci, job_gpus: JobGpus, shape: Shape, fabric: Fact[Fabric], setti
     return warn(
         "peer traffic may be slow, hang or arrive damaged",
         f"the IOMMU translates for {listed(translated)}",
-        fixes=[Advice("Add iommu=pt to the kernel's command line, and reboot.", "reboot")],
+        fixes=[PASS_THROUGH_IOMMU],
     )
 
 
@@ -196,7 +197,7 @@ def copy(copies: Fact[Exercise], settings: Fact[Settings], job_gpus: Fact[JobGpu
     Why a failure is certain: it was tried, with the job's own libcuda, over the path that NCCL takes where the
     driver offers peer access (`src/transport/p2p.cc`). A copy that could not be set up is `unknown`.
     """
-    fixes: list[Fix] = [_WITHOUT_P2P, Advice("Switch off ACS and IOMMU translation, and reboot.", "reboot")]
+    fixes: list[Fix] = [_WITHOUT_P2P, SWITCH_OFF_ACS]
     doubt = isinstance(settings, Settings) and _is_p2p_off(settings) and "NCCL is set not to use peer-to-peer"
     if not isinstance(copies, Exercise):
         return _not_done(copies, "a copy between two GPUs hangs, and so will NCCL", fixes).unless(doubt)

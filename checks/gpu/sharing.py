@@ -7,6 +7,7 @@ from preflight.facts.site import Policy
 from preflight.findings import Finding, fail, ok, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
+from preflight.findings.remedies import FREE_GPUS, default_compute_mode
 from preflight.predict.gpus import (
     JobGpus,
 )
@@ -44,7 +45,7 @@ def compute_mode(job_gpus: JobGpus, environment: Environment) -> Finding:
     return fail(
         'CUDA will refuse a context: "CUDA-capable device(s) is/are busy or unavailable"',
         joined(f"{named(gpu)} is {state}" for gpu, state in barred.items()),
-        fixes=[Advice(f"As root: nvidia-smi -i {for_nvidia_smi(barred)} -c DEFAULT")],
+        fixes=[default_compute_mode(for_nvidia_smi(barred))],
     ).aside(_PROHIBITED not in modes and doubt)
 
 
@@ -66,7 +67,7 @@ def memory(job_gpus: JobGpus, policy: Policy) -> Finding:
     if not held:
         return ok("the GPUs' memory is free")
     holder = "another process"
-    fixes = [Advice("Find the process with `nvidia-smi` on the host and end it, or use other GPUs.")]
+    fixes = [FREE_GPUS]
     if all(shares_system_memory(gpu) and not gpu.processes for gpu in held):
         holder = "the page cache, or a process that cannot be seen from here,"
         fixes.insert(0, Advice("On the host, as root: sync && echo 3 > /proc/sys/vm/drop_caches"))

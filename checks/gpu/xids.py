@@ -8,11 +8,12 @@ from preflight.facts.site import History
 from preflight.findings import Finding, fail, ok
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
+from preflight.findings.remedies import REBOOT, REPLACE_GPU
 from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import GPUS
 
 from .._gpus import UNUSED
-from .._shared import REBOOT, REPLACE_GPU, joined
+from .._shared import joined
 
 _XID_REMEDIES = {
     **dict.fromkeys((46, 48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158), "reset"),

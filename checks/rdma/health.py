@@ -8,10 +8,11 @@ from preflight.facts.rdma import Rdma
 from preflight.facts.site import History, Policy
 from preflight.findings import Finding, fail, ok, skip
 from preflight.findings.check import check
+from preflight.findings.remedies import CHECK_LINK
 from preflight.predict import inventory
 from preflight.text import counted
 
-from .._shared import CHECK_LINK, REPAIR, joined, off_the_fabric
+from .._shared import REPAIR, joined, off_the_fabric
 
 
 @check("rdma.expected", blame="node", drains=True, asks_the_host=True)

@@ -9,6 +9,7 @@ from preflight.facts.software import Jit, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
+from preflight.findings.remedies import INSTALL_COMPILER, INSTALL_CUDA_TORCH
 from preflight.predict.cuda_versions import TEGRAS, code_for, numbers
 from preflight.predict.gpus import JobGpus, devices_taken
 from preflight.predict.premises import GPUS, PYTHON
@@ -48,7 +49,7 @@ def build(torch: Torch, shape: Shape, job: Job) -> Finding:
     return fail(
         'the job cannot use its GPUs: "Torch not compiled with CUDA enabled"',
         f"torch {torch.version} in {torch.path} is CPU-only",
-        fixes=[Advice("Install a CUDA build of torch for this interpreter.")],
+        fixes=[INSTALL_CUDA_TORCH],
     ).unless(not shape.gpus_asked and job.backend == "auto" and "the job may be meant for the CPU")
 
 
@@ -113,7 +114,7 @@ def compiler(jit: Jit) -> Finding:
     return warn(
         'the first compiled kernel will stop with "Failed to find C compiler"',
         "the script uses torch.compile or Triton, and neither $CC, gcc nor clang is on PATH",
-        fixes=[Advice("apt-get install gcc g++"), Advice("dnf install gcc gcc-c++")],
+        fixes=INSTALL_COMPILER,
     )
 
 
