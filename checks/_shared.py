@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from preflight.facts import Fact
 from preflight.facts.cluster import Cluster, Member
+from preflight.facts.container import ContainerSpec
 from preflight.facts.gpu import Cuda, Gpu, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.rdma import Rdma
@@ -24,6 +25,8 @@ REBOOT = Advice("Drain and reboot the node.", "reboot")
 REPAIR = Advice("Reboot the node; if that does not bring it back, have it repaired.", "reboot")
 CHECK_LINK = Advice("Reseat or replace the port's cable and transceiver.", "replacement")
 REPLACE_GPU = Advice("Drain the node and have the GPU replaced.", "replacement")
+# For a fault that `forgot_gpus` makes beside the point. It still explains the later checks away.
+GPUS_COME_FIRST = Finding("skip", "gpu.count comes first", softened=True)
 _MOST_AT_ONCE = 32
 
 
@@ -101,6 +104,12 @@ def would_fit(gpus: int, job: Job, shape: Shape, doubts: Mapping[str, str]) -> b
     """Whether the job surely lacks GPUs, and would have enough with this many. A bound task sees only its own."""
     needs_one_each = not (job.task_per_rank or {NCCL, RANKS, SETTINGS} & doubts.keys())
     return shape.gpus is not None and shape.gpus < max(shape.gpus_asked, shape.ranks * needs_one_each) <= gpus
+
+
+def forgot_gpus(spec: ContainerSpec | None, job: Job, shape: Shape) -> bool:
+    """Whether a container asks for none of its host's GPUs. Until it does, nothing says that the job needs RDMA."""
+    is_unsaid = job.backend == "auto" and job.gpus is None and not shape.gpus_asked
+    return bool(spec and spec.host_gpus and not spec.asks_for_gpus and shape.gpus == 0 and is_unsaid)
 
 
 def names_of(cluster: Cluster, places: Iterable[int]) -> list[str]:

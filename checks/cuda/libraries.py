@@ -54,7 +54,13 @@ def _off_the_path(folders: set[str], environment: Environment) -> Fix:
     return SetVariable("LD_LIBRARY_PATH", ":".join(kept)) if kept else UnsetVariable("LD_LIBRARY_PATH")
 
 
-@check("cuda.library", blame=CONTAINER_OR_NODE, after=["gpu.driver"], assumes=[GPUS, SETTINGS])
+@check(
+    "cuda.library",
+    blame=CONTAINER_OR_NODE,
+    after=["gpu.driver"],
+    assumes=[GPUS, SETTINGS],
+    rests_on=["driver libraries"],
+)
 def library(cuda: Fact[Cuda], shape: Shape, environment: Environment, runtime: Runtime) -> Finding:
     """The job finds the driver's libcuda.
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from preflight.facts import Fact, known
+from preflight.facts.container import ContainerSpec
 from preflight.facts.gpu import Cuda, Gpu, Nvml
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
@@ -110,9 +111,21 @@ def _mended(setting: str, gpus: Sequence[Gpu], needed: int) -> str:
     )
 
 
-@check("gpu.count", blame=CONTAINER_OR_JOB, after=["gpu.bus", "gpu.visible", "cuda.start"], assumes=[GPUS])
+@check(
+    "gpu.count",
+    blame=CONTAINER_OR_JOB,
+    after=["gpu.bus", "gpu.visible", "cuda.start"],
+    assumes=[GPUS],
+    rests_on=["gpus"],
+)
 def count(
-    shape: Shape, job: Job, environment: Environment, nvml: Fact[Nvml], same_host: Fact[Snapshot], runtime: Runtime
+    shape: Shape,
+    job: Job,
+    environment: Environment,
+    nvml: Fact[Nvml],
+    same_host: Fact[Snapshot],
+    runtime: Runtime,
+    container_spec: ContainerSpec | None,
 ) -> Finding:
     """The job gets as many GPUs as it asks for.
 
@@ -137,10 +150,28 @@ def count(
             observed += f"; CUDA_VISIBLE_DEVICES={setting!r} hides the others"
             fixes = [UnsetVariable("CUDA_VISIBLE_DEVICES")]
         fixes.append(Advice("Run on a node with enough GPUs and their driver, or ask for fewer."))
-        return fail("the job will not find its GPUs", observed, f"{shape.gpus_asked} or more", fixes=fixes)
+        finding = fail("the job will not find its GPUs", observed, f"{shape.gpus_asked} or more", fixes=fixes)
+        return (
+            _already_asked(finding, container_spec, job) if container_spec and container_spec.requires_gpus else finding
+        )
     if outside and not installed and not shape.gpus and job.backend != "gloo" and job.gpus != 0:
         return warn("the container has none of the host's GPUs", observed, fixes=fixes, blame="container")
     return ok(observed) if shape.gpus else skip("no GPU is present or asked for")
+
+
+def _already_asked(finding: Finding, spec: ContainerSpec, job: Job) -> Finding:
+    """Where the container has asked for its GPUs, asking again mends nothing."""
+    if spec.host_gpus and spec.unknown_gpus:
+        return fail(
+            "the container will not start, since it names a GPU that the host lacks",
+            f"{listed(spec.unknown_gpus)} is not among the host's {counted(spec.host_gpus, 'GPU')}",
+            f"an index from 0 to {spec.host_gpus - 1}, or a UUID",
+            fixes=[Advice("Name GPUs that `nvidia-smi -L` lists on this host.")],
+        )
+    if spec.host_gpus >= (job.gpus or 1):
+        return finding
+    fixes = tuple(fix for fix in finding.fixes if not isinstance(fix, PassGpus))
+    return finding._replace(blame="job" if spec.host_gpus else "node", fixes=fixes)
 
 
 @check("gpu.mig", blame="node", after=["gpu.driver", "gpu.visible"], assumes=[GPUS])

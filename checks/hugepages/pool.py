@@ -38,7 +38,9 @@ def pool(hugepages: HugePages, machine: Machine) -> Finding:
     return ok(f"the pool holds {size(held)}" if held else "no huge pages are reserved, which is harmless")
 
 
-@check("hugepages.usable", blame=CONTAINER_OR_NODE, assumes=[SETTINGS])
+@check(
+    "hugepages.usable", blame=CONTAINER_OR_NODE, assumes=[SETTINGS], rests_on=["hugepages"], shows=["hugepages.limit"]
+)
 def usable(
     hugepages: HugePages,
     huge_touch: Fact[HugeTouch],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from preflight.facts import Fact, Failed, known
+from preflight.facts.container import ContainerSpec
 from preflight.facts.gpu import Nvml
 from preflight.facts.job import Job
 from preflight.facts.network import Network, OwnName, Path, Port
@@ -10,7 +11,7 @@ from preflight.facts.node import Environment, Process
 from preflight.facts.software import EntryScript, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
-from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, SetVariable
+from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, PassGpus, SetVariable
 from preflight.predict import rendezvous
 from preflight.predict.premises import GPUS, MASTER, NCCL, NODES, RANKS, SETTINGS, TORCH, UNCHANGED
 from preflight.predict.shape import Shape
@@ -42,8 +43,8 @@ def _unseen_torchrun(job: Job) -> str | bool:
     return is_unseen and "the command may not start torchrun with these PET_* variables"
 
 
-@check("launch.command", blame="job", assumes=[SETTINGS])
-def command(job: Job) -> Finding:
+@check("launch.command", blame="job", assumes=[SETTINGS], holds_on_any_host=True)
+def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
     """torchrun can read its options.
 
     An unset shell variable leaves `--nnodes=` or `--rdzv-endpoint=:29500` behind, and torchrun stops on it.
@@ -53,6 +54,14 @@ def command(job: Job) -> Finding:
     `determine_local_world_size`) and `elastic/rendezvous/utils.py` raise on each of these values. Where only `PET_*`
     variables speak of torchrun and the command does not name it, this warns.
     """
+    if container_spec and container_spec.refused:
+        fixes = [Advice("Leave out --shm-size.")]
+        finding = fail("the engine will refuse its options", container_spec.refused, fixes=fixes, blame="container")
+        return finding._replace(stands_alone=True)
+    if container_spec and container_spec.misplaced and not job.refused:
+        summary = f"{container_spec.runtime} will not see all of its options"
+        fix = Advice("Move them ahead of the image.")
+        return warn(summary, f"after the image: {container_spec.misplaced}", fixes=[fix], blame="container")
     if not job.refused:
         return ok("the launcher's options can be read") if job.launcher else skip("no launcher was recognised")
     fix = Advice("Correct the option; if it comes from a variable, see that the variable is set.")
@@ -114,8 +123,11 @@ def ranks(job: Job) -> Finding:
     blame="job",
     after=["gpu.count", "gpu.mig", "torch.build"],
     assumes=[NCCL, GPUS, RANKS, SETTINGS, TORCH],
+    rests_on=["gpus"],
 )
-def gpus(job: Job, shape: Shape, environment: Environment, nvml: Fact[Nvml]) -> Finding:
+def gpus(
+    job: Job, shape: Shape, environment: Environment, nvml: Fact[Nvml], container_spec: ContainerSpec | None
+) -> Finding:
     """Every NCCL rank has a GPU of its own.
 
     Otherwise the job stops with `invalid device ordinal` or `Duplicate GPU detected`. Where the scheduler starts
@@ -140,6 +152,7 @@ def gpus(job: Job, shape: Shape, environment: Environment, nvml: Fact[Nvml]) -> 
     if shape.ranks <= total:
         return ok(f"{counted(shape.ranks, 'rank')} on {counted(total, 'GPU')}")
     per_flag = total * job.nnodes if job.launcher == "accelerate" else total
+    host_has_enough = container_spec and container_spec.asks_for_gpus and container_spec.host_gpus >= shape.ranks
     return fail(
         'ranks will share a GPU: "Duplicate GPU detected" or "invalid device ordinal"',
         f"{counted(shape.ranks, 'rank')} on this node, and {counted(total, 'GPU')} visible",
@@ -147,6 +160,7 @@ def gpus(job: Job, shape: Shape, environment: Environment, nvml: Fact[Nvml]) -> 
             Advice(f"Start {total} tasks on each node.")
             if job.task_per_rank
             else _flag(job, "--nproc-per-node", per_flag),
+            *[PassGpus(shape.ranks)] * bool(host_has_enough),
             Advice("For a job that uses Gloo, tell preflight so with --backend gloo."),
         ],
     ).unless(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from preflight.facts import Fact, Failed, known
+from preflight.facts.container import ContainerSpec
 from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.node import Cgroup, Environment, Limits, Machine, Process, Runtime
@@ -20,6 +21,8 @@ from preflight.predict.premises import NCCL, NODES, RANKS, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import GIB, MIB, counted, dotted, size
 
+from .._shared import GPUS_COME_FIRST, forgot_gpus
+
 _USUAL_STACK = 8 * MIB
 _STACK_GUARD_SINCE = (2, 28, 3)
 _NUMA_FALLBACK_SINCE = (2, 26, 3)
@@ -28,9 +31,16 @@ _TASKS_PER_RANK = 64
 _LEAST_TASKS_PER_RANK = 4
 
 
-@check("limits.memlock", blame=CONTAINER_OR_JOB, assumes=[NCCL, NODES, SETTINGS])
+@check("limits.memlock", blame=CONTAINER_OR_JOB, assumes=[NCCL, NODES, SETTINGS], rests_on=["memlock"])
 def memlock(
-    multi_node: Job, fabric: Fabric, limits: Limits, process: Process, runtime: Runtime, verbs: Fact[Verbs]
+    multi_node: Job,
+    fabric: Fabric,
+    limits: Limits,
+    process: Process,
+    runtime: Runtime,
+    verbs: Fact[Verbs],
+    shape: Shape,
+    container_spec: ContainerSpec | None,
 ) -> Finding:
     """RDMA may pin the memory that it needs.
 
@@ -49,6 +59,8 @@ def memlock(
         return skip("the job uses no RDMA")
     if process.ipc_lock or soft is None or soft >= GIB:
         return ok("CAP_IPC_LOCK lifts the limit" if process.ipc_lock else f"memlock is {size(soft)}")
+    if forgot_gpus(container_spec, multi_node, shape):
+        return GPUS_COME_FIRST
     fixes: list[Fix] = [RaiseLimit("memlock", hard if hard and hard >= GIB else None, hard)]
     if runtime.name == "kubernetes" and process.uid == 0:
         fixes.insert(0, AddCapability("IPC_LOCK"))
@@ -69,7 +81,7 @@ def memlock(
     )
 
 
-@check("limits.open_files", blame=CONTAINER_OR_JOB)
+@check("limits.open_files", blame=CONTAINER_OR_JOB, rests_on=["nofile"], shows=["limits.nofile"])
 def open_files(limits: Limits, shape: Shape) -> Finding:
     """A rank may open enough files and sockets.
 
@@ -113,7 +125,7 @@ def stack(limits: Limits, shape: Shape, nccl_version: NcclVersion) -> Finding:
     )
 
 
-@check("limits.pids", blame=CONTAINER_OR_JOB, assumes=[RANKS])
+@check("limits.pids", blame=CONTAINER_OR_JOB, assumes=[RANKS], rests_on=["pids"])
 def pids(cgroup: Cgroup, limits: Limits, process: Process, job: Job, shape: Shape, environment: Environment) -> Finding:
     """The ranks may start their threads and workers.
 
@@ -166,7 +178,7 @@ def threads(process: Process) -> Finding:
     )
 
 
-@check("limits.memory", blame=CONTAINER_OR_JOB, after=["shm.memory"])
+@check("limits.memory", blame=CONTAINER_OR_JOB, after=["shm.memory"], rests_on=["memory"])
 def memory(cgroup: Cgroup, shape: Shape) -> Finding:
     """The memory limit holds the ranks.
 
@@ -184,7 +196,7 @@ def memory(cgroup: Cgroup, shape: Shape) -> Finding:
     )
 
 
-@check("limits.cpu", blame=CONTAINER_OR_JOB)
+@check("limits.cpu", blame=CONTAINER_OR_JOB, rests_on=["cpus"])
 def cpu(cgroup: Fact[Cgroup], process: Process, machine: Machine, runtime: Runtime, job: Job, shape: Shape) -> Finding:
     """Each rank gets a processor.
 

@@ -85,7 +85,7 @@ def values(settings: Settings, nccl_version: NcclVersion) -> Finding:
     )
 
 
-@check("nccl.config", blame="job")
+@check("nccl.config", blame="job", rests_on=["config files"])
 def config(nccl_files: NcclFiles, environment: Environment, nccl_version: NcclVersion) -> Finding:
     """NCCL's config files say what they seem to.
 

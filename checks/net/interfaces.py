@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from preflight.facts import Fact, known
+from preflight.facts.container import ContainerSpec
 from preflight.facts.job import Job
 from preflight.facts.network import Address, Network, OwnName, Routing
 from preflight.facts.node import Environment, Runtime
@@ -41,7 +42,14 @@ def _on_offer(network: Network, asked: str = "") -> str:
     return f"interfaces with an address: {usable}" + (f"; without one: {listed(bare)}" if bare else "")
 
 
-@check("net.nccl_interface", blame="job", assumes=[NCCL, SETTINGS])
+@check(
+    "net.nccl_interface",
+    blame="job",
+    assumes=[NCCL, SETTINGS],
+    rests_on=["network", "interface names"],
+    shows=["net.interfaces"],
+    per_network=True,
+)
 def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routing: Fact[Routing]) -> Finding:
     """NCCL finds an interface to start on.
 
@@ -78,7 +86,14 @@ def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routi
     ).unless(not sockets.certain and _OLDER_NCCL)
 
 
-@check("net.nccl_address", blame="job", after=["net.nccl_interface"], assumes=[NCCL, NODES, SETTINGS])
+@check(
+    "net.nccl_address",
+    blame="job",
+    after=["net.nccl_interface"],
+    assumes=[NCCL, NODES, SETTINGS],
+    rests_on=["network"],
+    per_network=True,
+)
 def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: Fact[Routing]) -> Finding:
     """Other nodes can reach the address that NCCL starts on.
 
@@ -106,7 +121,7 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
     )
 
 
-@check("net.nccl_route", blame="job", after=["net.nccl_address", "net.master"])
+@check("net.nccl_route", blame="job", after=["net.nccl_address", "net.master"], per_network=True)
 def nccl_route(multi_node: Job, sockets: Sockets, network: Network, routing: Routing, fabric: Fact[Fabric]) -> Finding:
     """NCCL's interface has a route to the master.
 
@@ -141,7 +156,7 @@ def _interfaces_of(hcas: Iterable[Hca]) -> set[str]:
     return {gid.interface for hca in hcas if not hca.lost for gid in hca.port.gids or ()}
 
 
-@check("net.nccl_sockets", blame="job", after=["net.nccl_address"])
+@check("net.nccl_sockets", blame="job", after=["net.nccl_address"], per_network=True)
 def nccl_sockets(
     multi_node: Job, sockets: Sockets, transport: Transport, network: Network, routing: Fact[Routing]
 ) -> Finding:
@@ -163,7 +178,7 @@ def nccl_sockets(
     )
 
 
-@check("net.subnets", blame="node", after=["net.nccl_address"])
+@check("net.subnets", blame="node", after=["net.nccl_address"], per_network=True)
 def subnets(
     multi_node: Job, sockets: Sockets, transport: Transport, network: Network, routing: Routing, fabric: Fabric
 ) -> Finding:
@@ -200,9 +215,21 @@ def _has_rule(address: Address, routing: Routing) -> bool:
     )
 
 
-@check("net.container", blame="container", after=["net.nccl_interface"])
+@check(
+    "net.container",
+    blame="container",
+    after=["net.nccl_interface"],
+    rests_on=["network"],
+    shows=["net.nccl_interface"],
+    per_network=True,
+)
 def container_network(
-    multi_node: Job, sockets: Sockets, routing: Routing, runtime: Runtime, same_host: Fact[Snapshot]
+    multi_node: Job,
+    sockets: Sockets,
+    routing: Routing,
+    runtime: Runtime,
+    same_host: Fact[Snapshot],
+    container_spec: ContainerSpec | None,
 ) -> Finding:
     """A multi-node job's container is on a network that other nodes can reach.
 
@@ -217,6 +244,8 @@ def container_network(
     is_hosts = outside is not None and any(each.ip == address.ip for each in outside.addresses)
     if is_hosts or routing.kinds.get(address.interface) not in ("veth", "tun"):
         return ok(f"{describe(address)} is not a container's private link")
+    if container_spec and container_spec.master_is_neighbour:
+        return skip("the job's nodes are services on one network")
     return warn(
         "other nodes may not reach the container's address",
         f"{describe(address)} is on a network of the container runtime",
@@ -225,7 +254,13 @@ def container_network(
     )
 
 
-@check("net.gloo_interface", blame="job", assumes=[GLOO, TORCH, SETTINGS])
+@check(
+    "net.gloo_interface",
+    blame="job",
+    assumes=[GLOO, TORCH, SETTINGS],
+    rests_on=["network", "interface names"],
+    per_network=True,
+)
 def gloo_interface(environment: Environment, gloo: Gloo, network: Network, routing: Fact[Routing]) -> Finding:
     """Every name in GLOO_SOCKET_IFNAME is an interface with an address.
 
@@ -255,6 +290,8 @@ def gloo_interface(environment: Environment, gloo: Gloo, network: Network, routi
     blame="node",
     after=["net.gloo_interface", "net.hostname"],
     assumes=[GLOO, TORCH, NODES, SETTINGS],
+    rests_on=["network"],
+    per_network=True,
 )
 def gloo_address(
     multi_node: Job,

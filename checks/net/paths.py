@@ -55,7 +55,7 @@ def _accept(chain: Chain, match: str) -> Advice:
     return Advice(f"nft insert rule {place} {match} accept", place="as root")
 
 
-@check("net.hostname", blame=CONTAINER_OR_NODE, assumes=[MASTER, UNCHANGED])
+@check("net.hostname", blame=CONTAINER_OR_NODE, assumes=[MASTER, UNCHANGED], per_network=True)
 def hostname(job: Job, own_name: OwnName, network: Network, torch: Fact[Torch]) -> Finding:
     """The node's own name resolves.
 
@@ -91,7 +91,7 @@ def hostname(job: Job, own_name: OwnName, network: Network, torch: Fact[Torch]) 
     ).unless(is_uncertain)
 
 
-@check("net.master", blame="job", after=["launch.master"], assumes=[MASTER])
+@check("net.master", blame="job", after=["launch.master"], assumes=[MASTER], per_network=True)
 def master(job: Job, paths: dict[str, Fact[Path]], runtime: Runtime, environment: Environment) -> Finding:
     """The master can be reached.
 
@@ -149,7 +149,13 @@ def reach(job: Job, paths: dict[str, Fact[Path]]) -> Finding:
     ).unless(all(path.outcome == "refused" for path in blocked.values()))
 
 
-@check("net.loop", blame="node", after=["net.nccl_interface", "net.gloo_interface"], assumes=[SETTINGS, UNCHANGED])
+@check(
+    "net.loop",
+    blame="node",
+    after=["net.nccl_interface", "net.gloo_interface"],
+    assumes=[SETTINGS, UNCHANGED],
+    per_network=True,
+)
 def loop(
     shape: Shape, nccl_loop: Fact[Loop], gloo_loop: Fact[Loop], firewall: Fact[Firewall], doubts: dict[str, str]
 ) -> Finding:
@@ -198,7 +204,7 @@ def proxy(multi_node: Job, entry_script: EntryScript, environment: Environment) 
     )
 
 
-@check("net.firewall", blame="node", after=["net.nccl_interface", "net.loop"])
+@check("net.firewall", blame="node", after=["net.nccl_interface", "net.loop"], per_network=True)
 def local_firewall(
     multi_node: Job,
     firewall: Firewall,

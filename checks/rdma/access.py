@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from preflight.facts import Fact, Failed, known
+from preflight.facts.container import ContainerSpec
 from preflight.facts.job import Job
 from preflight.facts.rdma import Rdma, Verbs
 from preflight.facts.snapshot import Snapshot
@@ -19,7 +20,7 @@ from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
-from .._shared import going_without, remove
+from .._shared import GPUS_COME_FIRST, forgot_gpus, going_without, remove
 
 _PREMISES = (NCCL, NODES, SETTINGS)
 _PASS_DEVICES = PassDevice("/dev/infiniband")
@@ -71,8 +72,17 @@ def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
     return None
 
 
-@check("rdma.devices", blame="container", assumes=_PREMISES)
-def devices(multi_node: Job, fabric: Fabric, rdma: Rdma | None, same_host: Fact[Snapshot]) -> Finding:
+@check(
+    "rdma.devices", blame="container", assumes=_PREMISES, rests_on=["rdma"], shows=["rdma.devices", "rdma.usable_ports"]
+)
+def devices(
+    multi_node: Job,
+    fabric: Fabric,
+    rdma: Rdma | None,
+    same_host: Fact[Snapshot],
+    shape: Shape,
+    container_spec: ContainerSpec | None,
+) -> Finding:
     """The job can open the node's RDMA devices.
 
     A container lists the host's adapters in /sys even when `/dev/infiniband` was not passed in. NCCL then logs
@@ -101,6 +111,8 @@ def devices(multi_node: Job, fabric: Fabric, rdma: Rdma | None, same_host: Fact[
         return skip("no active and selected RDMA port leads to other nodes" if rdma else "no RDMA device")
     if _is_no_loss(lost, wanted):
         return ok(f"{_ports(hca for hca in wanted if hca not in lost)} can be opened")
+    if forgot_gpus(container_spec, multi_node, shape):
+        return GPUS_COME_FIRST
     stage, passing = lost[0].lost, _PASS_DEVICES._replace(efa=len(fabric.efa))
     fixes: dict[str, list[Fix]] = {
         "no module": [passing, Advice("On the host, as root: modprobe ib_uverbs")],

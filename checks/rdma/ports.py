@@ -137,7 +137,7 @@ def selection(job_fabric: Fabric, settings: Settings) -> Finding:
     )
 
 
-@check("rdma.disabled", blame="job")
+@check("rdma.disabled", blame="job", may_be_deliberate=True)
 def disabled(multi_node: Job, fabric: Fabric, transport: Fact[Transport]) -> Finding:
     """RDMA is not switched off on a node that has a fabric.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from preflight.facts.container import ContainerSpec
 from preflight.facts.node import Cgroup, Shm
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
@@ -17,7 +18,7 @@ _SLACK = 0.9
 
 
 @check("shm.writable", blame=CONTAINER_OR_NODE, assumes=[NCCL, RANKS])
-def writable(shm: Shm | None, shape: Shape, shm_need: ShmNeed) -> Finding:
+def writable(shm: Shm | None, shape: Shape, shm_need: ShmNeed, container_spec: ContainerSpec | None) -> Finding:
     """/dev/shm exists and takes a new file.
 
     NCCL's ranks share memory through it, and Python's locks and queues live there. Fails for a job with
@@ -28,14 +29,15 @@ def writable(shm: Shm | None, shape: Shape, shm_need: ShmNeed) -> Finding:
     """
     if shm and not shm.write_error:
         return ok("/dev/shm is writable")
-    mend = "mount -o remount,rw /dev/shm && chmod 1777 /dev/shm"
+    remount = "mount -o remount,rw /dev/shm && chmod 1777 /dev/shm"
+    mend = remount if shm else "mkdir -p /dev/shm && mount -t tmpfs -o mode=1777 shm /dev/shm"
     if shm and not shm.free:
         return skip("/dev/shm is full, which shm.size reports")
     return fail(
         "NCCL and DataLoader workers cannot create shared memory",
         f"/dev/shm: {shm.write_error}" if shm else "there is no /dev/shm",
         "a writable tmpfs",
-        fixes=[Advice(mend if shm else "mkdir -p /dev/shm && mount -t tmpfs -o mode=1777 shm /dev/shm")],
+        fixes=[Advice((container_spec and container_spec.shm_advice) or mend)],
     ).unless(
         shape.backend != "nccl"
         or (shape.ranks < 2 and not shm_need.least)
@@ -43,7 +45,7 @@ def writable(shm: Shm | None, shape: Shape, shm_need: ShmNeed) -> Finding:
     )
 
 
-@check("shm.size", blame=CONTAINER_OR_NODE, after=["shm.writable"], assumes=[NCCL, RANKS])
+@check("shm.size", blame=CONTAINER_OR_NODE, after=["shm.writable"], assumes=[NCCL, RANKS], rests_on=["shm"])
 def enough_space(shm: Shm, shape: Shape, shm_need: ShmNeed) -> Finding:
     """/dev/shm has room for NCCL and the DataLoader.
 
@@ -75,7 +77,7 @@ def enough_space(shm: Shm, shape: Shape, shm_need: ShmNeed) -> Finding:
     return ok(f"/dev/shm has {size(shm.free)} free")
 
 
-@check("shm.memory", blame=CONTAINER_OR_JOB, assumes=[NCCL, RANKS])
+@check("shm.memory", blame=CONTAINER_OR_JOB, assumes=[NCCL, RANKS], rests_on=["memory"])
 def charged_to_memory(shm: Shm, cgroup: Cgroup, shape: Shape, shm_need: ShmNeed) -> Finding:
     """The memory limit leaves room for what goes into /dev/shm.
 

@@ -154,7 +154,7 @@ def transports(
     return ok(f"{setting} will do")
 
 
-@check("ucx.devices", blame="job", assumes=[SETTINGS])
+@check("ucx.devices", blame="job", assumes=[SETTINGS], rests_on=["network", "interface names"])
 def devices(
     ucx_settings: UcxSettings, network: Network, rdma: Rdma | None, job: Job, ucx: Fact[Ucx], environment: Environment
 ) -> Finding:

@@ -150,14 +150,14 @@ class Session:
             return None
         return (self.ids(only) if only else set(self.checks)) - self.ids(skip)
 
-    def judge(self, snapshot: Snapshot, host: Snapshot | None, selection: set[str] | None) -> Report:
+    def judge(self, snapshot: Snapshot, host: Snapshot | None, selection: set[str] | None, **beside: Any) -> Report:
         from preflight.engine.judge import judge
 
         if host and not self.options.get("host") and is_on_the_host(snapshot, host):
             # The prolog leaves it for containers, and every job on the node finds it.
             host = None
         added = self.plugins._replace(timeout=self.options.get("timeout"), is_live=not self.options.get("snapshot"))
-        report = judge(snapshot, host, selection, added, baseline=self._baseline)
+        report = judge(snapshot, host, selection, added, baseline=self._baseline, **beside)
         return report._replace(notes=tuple(dict.fromkeys((*self.notes, *report.notes))))
 
     def render(self, report: Report, format: str, stream: TextIO | None, brief: bool = False) -> str:

@@ -51,8 +51,8 @@ def judge(
             here = (machine.hostname,) if machine and finding.status in ("fail", "warn") else ()
             nodes = here if finding.nodes is None else finding.nodes
             blame = blames[0] if runtime.contained else blames[-1]
-            result = Result(check.id, finding.status, blame, nodes, *finding[1:5])
-            doubtful = finding.softened and not finding.is_aside
+            result = Result(check.id, finding.status, blame, nodes, *finding[1:5], doubt=finding.doubt)
+            doubtful = finding.softened and finding.status != "skip" and not finding.is_aside
             results.append(result._replace(caused_by=findings.cause_of(check.id), doubtful=doubtful))
 
     report = Report(heading(resolver, runtime), runtime, plan(resolver), worst_first(results))
@@ -102,7 +102,7 @@ class _Findings:
         return self._found[id]
 
     def cause_of(self, id: str) -> str | None:
-        return self._causes.get(id) if self.of(id).status == "skip" else None
+        return self._causes.get(id) if self.of(id).status == "skip" and not self.of(id).softened else None
 
     def _run(self, check: Check) -> Finding:
         earlier = {id: self.of(id) for id in check.after}
@@ -111,7 +111,7 @@ class _Findings:
         if finding is None or (causes and finding.softened):
             self._causes[check.id] = causes[0]
             return skip(f"{causes[0]} comes first")
-        if finding.status == "fail" or finding.softened:
+        if (finding.status == "fail" or finding.softened) and not finding.stands_alone:
             self._causes[check.id] = check.id
         return finding
 
@@ -121,7 +121,7 @@ class _Findings:
             return skip(outcome.absent)
         if isinstance(outcome, Failed):
             return unknown(outcome.failed)
-        finding: Finding = outcome.unless(self._doubt(check))
+        finding: Finding = outcome.unless(not outcome.stands_alone and self._doubt(check))
         return finding
 
     def _doubt(self, check: Check) -> str | None:

@@ -15,6 +15,7 @@ BESIDE = {
     "host": Absent("no host's snapshot was given"),
     "baseline": Absent("no --baseline was given"),
     "cluster": Absent("no other node was met"),
+    "container_spec": Absent("no container's config was given"),
 }
 # Annotations are read as text, since evaluating them would slow every run.
 _TAKES_ANYTHING = re.compile(r"\bFact\[|\bFailed\b")

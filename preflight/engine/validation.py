@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from preflight.engine.resolver import BESIDE, parameters
+from preflight.facts.container import CONTAINER_SETTINGS
 from preflight.findings.check import Check
 from preflight.predict.premises import PREMISES
 from preflight.predict.registry import PREDICTIONS
@@ -43,6 +44,7 @@ def problems_of(check: Check, facts: Collection[str]) -> Iterator[str]:
         yield "an id is family.name in small letters, such as site.load"
     yield from strangers("blame", str(check.blame).split("|"), BLAMES)
     yield from strangers("premise", check.assumes, PREMISES)
+    yield from strangers("container setting", check.rests_on, CONTAINER_SETTINGS)
     asked = [name for name in parameters(check.function) if name not in facts]
     yield from strangers("fact, prediction or probe", asked, {*facts, *_ALWAYS_THERE, *BESIDE} if asked else ())
 

@@ -22,6 +22,10 @@ class Finding(NamedTuple):
     nodes: tuple[str, ...] | None = None
     # a softened one about hardware that the job may not use, which so explains no failure away
     is_aside: bool = False
+    # why it was softened, where the user is told
+    doubt: str = ""
+    # it rests on none of its check's premises, and explains no later check away
+    stands_alone: bool = False
 
     def on(self, nodes: Iterable[str]) -> Finding:
         return self._replace(nodes=tuple(nodes))
@@ -30,12 +34,16 @@ class Finding(NamedTuple):
         """Lower a `fail` to `warn` if there is a doubt. One given as text is told to the user."""
         if self.status != "fail" or not doubt:
             return self
-        summary = self.summary if doubt is True else f"{self.summary} (not certain: {doubt})"
-        return self._replace(status="warn", summary=summary, softened=True)
+        lowered = self._replace(status="warn", softened=True)
+        return lowered if doubt is True else lowered._replace(summary=not_certain(self.summary, doubt), doubt=doubt)
 
     def aside(self, doubt: str | bool | None) -> Finding:
         """As `unless`, for a doubt whether the job uses the faulty part at all."""
         return self.unless(doubt)._replace(is_aside=True) if doubt and self.status == "fail" else self
+
+
+def not_certain(summary: str, doubt: str) -> str:
+    return f"{summary} (not certain: {doubt})"
 
 
 def _listed(fixes: Iterable[Fix]) -> tuple[Fix, ...]:

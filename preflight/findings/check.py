@@ -28,8 +28,16 @@ class Check(NamedTuple):
     is_event: bool = False
     # It asks what the node has, not what share of it a container gets, so it is put to the host.
     asks_the_host: bool = False
-    # The settings of a container that it rests on. Where one has to be assumed, it neither fails nor passes.
+    # The CONTAINER_SETTINGS that it rests on. Where one has to be assumed, it neither fails nor passes.
     rests_on: Sequence[str] = ()
+    # It fails even where it is not known which machine will run the container.
+    holds_on_any_host: bool = False
+    # Its verdict may change with a container's network, so that other networks are tried for the fix.
+    per_network: bool = False
+    # What it finds may have been meant, so the corrected command leaves that as it is.
+    may_be_deliberate: bool = False
+    # The differences from the host that go with its finding, if not just the one named as the check is.
+    shows: Sequence[str] = ()
 
     @property
     def family(self) -> str:

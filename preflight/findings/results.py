@@ -18,13 +18,21 @@ class Subject(NamedTuple):
     name: str = ""
     # flags, compose or kubernetes
     dialect: str = "flags"
-    # the workload that it is in
-    owner: str = ""
+    # the workloads that it is in, each with its role there or an empty one
+    workloads: tuple[tuple[str, str], ...] = ()
     # the mount that holds /dev/shm: a pod's volume by its name, any other by its target
     shm_volume: str = ""
     shares_shm: bool = False
     # whether a pod's container requests processors or memory
     is_sized: bool = True
+
+    @property
+    def owner(self) -> str:
+        """A workload is named once, with its roles: PyTorchJob train (Master, Worker)."""
+        roles: dict[str, list[str]] = {}
+        for workload, role in self.workloads:
+            roles.setdefault(workload, []).append(role)
+        return " and ".join(f"{each} ({', '.join(names)})" if any(names) else each for each, names in roles.items())
 
     def __str__(self) -> str:
         kind = "service" if self.dialect == "compose" else "container"
@@ -45,6 +53,8 @@ class Result(NamedTuple):
     caused_by: str | None = None
     # a `warn` that would be a `fail` if the fault were certain
     doubtful: bool = False
+    # the reason that its summary gives for not being certain
+    doubt: str = ""
 
     @property
     def is_problem(self) -> bool:

@@ -18,7 +18,7 @@ def to_json(report: Report) -> str:
     worded = [(result, steps(result.fixes, report.runtime, result.subject)) for result in report.results]
     results = [
         {
-            **result._asdict(),
+            **{key: value for key, value in result._asdict().items() if key != "doubt"},
             "fixes": [step.text for step in mends],
             "fix_places": [step.place for step in mends],
             "remedy": result.remedy,

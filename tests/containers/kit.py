@@ -10,6 +10,7 @@ from unittest import mock
 from preflight.cli import run_cli
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
+from preflight.engine.catalog import all_checks
 from preflight.engine.snapshots import dump_snapshot
 from preflight.facts.job import Job
 from preflight.facts.network import Address
@@ -30,7 +31,7 @@ HOST = node(
 
 
 def projected(line, host=HOST, **caller):
-    return Reviewer(host).project(read_line([line], caller).config).snapshot
+    return Reviewer(host, all_checks()).project(read_line([line], caller).config).snapshot
 
 
 class Container:

@@ -6,6 +6,7 @@ import yaml
 from preflight.containers.readers.engine_defaults import read_engine_defaults
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
+from preflight.engine.catalog import all_checks
 from preflight.probes.root import Root
 from tests.containers.kit import HOST, problems
 from tests.kit import shared, tree
@@ -132,7 +133,7 @@ def test_swarms_resources_count_gpus_only_under_a_name_that_says_so(container, k
 
 
 def status_here(line, id, **settings):
-    results = Reviewer(HOST, **settings).review(read_line([line], {}).config).results
+    results = Reviewer(HOST, all_checks(), **settings).review(read_line([line], {}).config).results
     return next(each.status for each in results if each.id == id)
 
 

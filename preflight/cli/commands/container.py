@@ -12,12 +12,12 @@ from preflight.cli.session import Session
 from preflight.containers.config import Container
 from preflight.containers.correction import corrected
 from preflight.containers.correction.printed_line import secret_values, with_command
-from preflight.containers.merging import merged
 from preflight.containers.projection import scopes
 from preflight.containers.readers.engine_defaults import read_engine_defaults
 from preflight.containers.readers.files import read_files
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer, abridged
+from preflight.containers.review.merging import merged
 from preflight.facts.job import Job
 from preflight.findings.results import Report
 from preflight.job import JobFlags
@@ -81,7 +81,7 @@ def command(words: tuple[str, ...], **options: Any) -> int:
     else:
         report = inquiry.of_running(next(iter(names), None), next(iter(pids), None))
     is_terse = options["format"] == "text" and not options["verbose"]
-    return inquiry.session.deliver(abridged(report) if is_terse else report)
+    return inquiry.session.deliver(abridged(report, inquiry.session.checks) if is_terse else report)
 
 
 class _Inquiry:
@@ -97,7 +97,9 @@ class _Inquiry:
 
     def _reviewer(self, configs: list[Container]) -> Reviewer:
         host = self._saved or self.session.gather(Job(), os.environ, thorough=True)
-        reviewer = Reviewer(host, shared.job_flags(self._options), shown=self._shown, judging=self.session.judge)
+        reviewer = Reviewer(
+            host, self.session.checks, shared.job_flags(self._options), shown=self._shown, judging=self.session.judge
+        )
         reviewer = reviewer._replace(is_host_named=bool(self._saved))
         runtimes = {config.runtime for config in configs}
         if self._saved or len(runtimes) > 1:

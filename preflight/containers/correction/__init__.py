@@ -13,15 +13,13 @@ from preflight.findings.results import Report, Result
 from preflight.text.errors import InputError
 
 _MOST_CHANGES = 64
-# Whoever switched RDMA off may have had a reason.
-_DELIBERATE = {"rdma.disabled"}
 
 
 def corrected(line: Line, reviewer: Reviewer, caller: Mapping[str, str], report: Report) -> tuple[str, ...] | None:
     """None where there is nothing to mend, or nothing that the line can mend."""
     # A plugin's check costs a process each time, so only those that found something are asked again.
     asked = {result.id for result in report.results if result.id in all_checks() or result.is_problem}
-    reviewer = reviewer._replace(shown=asked - _DELIBERATE)
+    reviewer = reviewer._replace(shown={id for id in asked if not reviewer.checks[id].may_be_deliberate})
     try:
         start = read_line(with_options_ahead(line), caller)
     except InputError:

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import NoReturn
 
 from preflight.containers.config import Container
-from preflight.containers.merging import in_its_file
 from preflight.containers.projection.job import read_container_job
 from preflight.containers.readers.compose import is_compose, read_compose
 from preflight.containers.readers.documents import label, load
@@ -37,7 +36,7 @@ def read_files(paths: Sequence[str], caller: Mapping[str, str], name: str | None
     for path in paths:
         if label(path) in foreign:
             _refuse(label(path), documents[label(path)])
-    configs = list(map(in_its_file, configs)) if len(given) > 1 else configs
+    configs = list(map(_in_its_file, configs)) if len(given) > 1 else configs
     groups: dict[str, list[Container]] = {}
     for config in configs:
         groups.setdefault(given.get(config.file, "-"), []).append(config)
@@ -103,6 +102,12 @@ def _containers(documents: list[Field], caller: Mapping[str, str]) -> list[Conta
         read_objects(list(filter(is_object, documents))),
     )
     return list(islice(found, MOST_CONTAINERS + 1))
+
+
+def _in_its_file(config: Container) -> Container:
+    """Workloads of several files may have one name."""
+    workloads = tuple((f"{name} in {config.file}", role) for name, role in config.subject.workloads)
+    return config._replace(subject=config.subject._replace(workloads=workloads or ((config.file, ""),)))
 
 
 def _refuse(where: str, documents: list[Field]) -> NoReturn:

@@ -52,6 +52,8 @@ class Pod(NamedTuple):
     label: str
     # None where the count is a variable
     nodes: int | None = 1
+    # its part in the workload, such as Worker
+    role: str = ""
     is_one_job: bool = True
     is_training: bool = False
     tasks_per_node: int | None = None
@@ -98,7 +100,7 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
         is_multi_node_guess = pod.nodes is None or not (pod.is_one_job or _OF_A_GROUP & variables.keys())
         config = Container(
             "kubernetes",
-            Subject(container.at("name").text(), "kubernetes", pod.label),
+            Subject(container.at("name").text(), "kubernetes", ((pod.label, pod.role),)),
             pod.template.file,
             _command(container, variables),
             variables,

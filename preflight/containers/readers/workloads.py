@@ -122,7 +122,7 @@ def _pods(resource: Field, runtimes: Mapping[str, Field]) -> Iterator[Pod]:
     elif kind == "LeaderWorkerSet":
         group = resource.at("spec", "leaderWorkerTemplate")
         for role in ("leader", "worker"):
-            yield Pod(group.at(f"{role}Template"), f"{label} ({role})", _count(group.at("size")))
+            yield Pod(group.at(f"{role}Template"), label, _count(group.at("size")), role=role)
     elif kind == "PyTorchJob":
         spec = resource.at("spec")
         ranks = spec.at("nprocPerNode").text() or spec.at("elasticPolicy", "nProcPerNode").text()
@@ -145,9 +145,8 @@ def _of_an_operator(resource: Field, label: str) -> Iterator[Pod]:
         if isinstance(field.value, list):
             waiting += field.items()
         elif isinstance(field.value, dict) and _is_template(field.value.get("template")):
-            role = field.path.rpartition(".")[2]
-            name = label if role == "spec" else f"{label} ({role})"
-            yield Pod(field.at("template"), name, _count(field.at("replicas")), is_one_job=False, unseen=unseen)
+            key, nodes = field.path.rpartition(".")[2], _count(field.at("replicas"))
+            yield Pod(field.at("template"), label, nodes, role=key * (key != "spec"), is_one_job=False, unseen=unseen)
         elif isinstance(field.value, dict):
             waiting += field.entries().values()
 
@@ -159,15 +158,16 @@ def _is_template(value: object) -> bool:
 
 def _roles(roles: dict[str, Field], label: str) -> Iterator[Pod]:
     for name, role in roles.items():
-        yield Pod(role.at("template"), f"{label} ({name})", _count(role.at("replicas")), is_training=True)
+        yield Pod(role.at("template"), label, _count(role.at("replicas")), role=name, is_training=True)
 
 
 def _job_set(spec: Field, label: str) -> Iterator[Pod]:
     return _as_one_job(
         Pod(
             job.at("template", "spec", "template"),
-            f"{label} ({job.at('name').text()})",
+            label,
             _combined([_count(job.at("replicas")), _parallel_pods(job.at("template", "spec"))], lambda n: n[0] * n[1]),
+            role=job.at("name").text(),
         )
         for job in spec.at("replicatedJobs").items()
     )
@@ -193,8 +193,9 @@ def _mpi_workers(spec: Field, label: str) -> Pod:
     counts = [_count(worker.at("replicas")), int(bool(spec.at("runLauncherAsWorker").read(boolean)))]
     return Pod(
         worker.at("template"),
-        f"{label} (Worker)",
+        label,
         _combined(counts),
+        role="Worker",
         is_training=True,
         tasks_per_node=_count(spec.at("slotsPerWorker")),
         passed_variables=passed_in_script(words),

@@ -26,7 +26,7 @@ def merged(reports: Sequence[Report], configs: Sequence[Container]) -> Report:
                 result = _worded(result, report)
             # One finding serves all the containers that the same YAML would mend, and a node's fault is said once.
             is_own = result.is_problem and result.blame != "node"
-            container = result.subject._replace(owner="") if is_own and result.subject else None
+            container = result.subject._replace(workloads=()) if is_own and result.subject else None
             alike.setdefault((result._replace(subject=None), container), []).append(result)
     return worst._replace(
         heading=(*worst.heading, counted(len(reports), "container")),
@@ -46,23 +46,7 @@ def _worded(result: Result, report: Report) -> Result:
     return result._replace(fixes=tuple(Advice(step.text, place=step.place) for step in worded))
 
 
-def in_its_file(config: Container) -> Container:
-    """Workloads of several files may have one name."""
-    workload, role = _split_role(config.subject.owner)
-    owner = (f"{workload} in {config.file}" if workload else config.file) + f" ({role})" * bool(role)
-    return config._replace(subject=config.subject._replace(owner=owner))
-
-
-def _split_role(owner: str) -> tuple[str, str]:
-    workload, opening, role = owner.rpartition(" (")
-    return (workload, role[:-1]) if opening and role.endswith(")") else (owner, "")
-
-
 def _for_all(results: Sequence[Result]) -> Result:
-    """A workload is named once, with its roles: PyTorchJob train (Master, Worker)."""
-    roles: dict[str, dict[str, None]] = {}
-    for workload, role in (_split_role(result.subject.owner) for result in results if result.subject):
-        roles.setdefault(workload, {})[role] = None
-    owners = (f"{workload} ({', '.join(names)})" if any(names) else workload for workload, names in roles.items())
+    workloads = dict.fromkeys(each for result in results if result.subject for each in result.subject.workloads)
     first = results[0]
-    return first._replace(subject=first.subject and first.subject._replace(owner=" and ".join(owners)))
+    return first._replace(subject=first.subject and first.subject._replace(workloads=tuple(workloads)))

@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from preflight.containers.config import ENGINES, Container
-from preflight.containers.doubts import is_assumed, unless_unread, weighed
-from preflight.containers.outside import remarks, restated
 from preflight.containers.projection import Projection, project, scopes, settled, shares_hosts_shm
+from preflight.containers.projection.spec import spec_of
 from preflight.containers.readers.engine_defaults import EngineDefaults
-from preflight.engine.catalog import all_checks
+from preflight.containers.review.assumptions import is_assumed, unless_assumed, unless_unread
+from preflight.containers.review.fixes import effective
+from preflight.containers.review.notes import notes_on
 from preflight.engine.judge import judge
 from preflight.facts.node import Limits
 from preflight.facts.snapshot import Snapshot
-from preflight.findings.fixes import Advice, HostNetwork, SetVariable
+from preflight.findings.check import Check
+from preflight.findings.fixes import Advice, HostNetwork, SetVariable, revised
 from preflight.findings.results import Report, Result, worst_first
 from preflight.job import JobFlags
 from preflight.probes import IMAGE
 
-# The check that speaks of a difference, where it has not the fact's own name.
-_CHECK_OF = {
-    "hugepages.limit": "hugepages.usable",
-    "limits.nofile": "limits.open_files",
-    "rdma.usable_ports": "rdma.devices",
-    "net.interfaces": "net.nccl_interface",
-    "net.nccl_interface": "net.container",
-}
-
 
 class Reviewer(NamedTuple):
     host: Snapshot
+    # the site's plugins among them
+    checks: Mapping[str, Check]
     flags: JobFlags = JobFlags()
     defaults: EngineDefaults = EngineDefaults()
     shown: set[str] | None = None
     # judges a snapshot beside its host's; a command's own also runs the site's plugins
-    judging: Callable[[Snapshot, Snapshot | None, set[str] | None], Report] = judge
+    judging: Callable[..., Report] = judge
     # facts that were seen inside the container, and that no change of its options would alter
     seen: dict[str, Any] = {}
     image_variables: dict[str, str] = {}
@@ -64,31 +59,36 @@ class Reviewer(NamedTuple):
     def review(self, config: Container, inside: Projection | None = None) -> Report:
         """`inside` is what was measured in the container, which then stands in for the projection."""
         snapshot, doubts = inside or self.project(config)
-        report = self.judging(snapshot, self.host, self.shown)
+        report = self._judge(snapshot, config, self.shown)
         config = settled(config, self.host, self.defaults)
-        ranks = report.plan["nproc_per_node"] or 1
-        results = restated(self._with_the_machines(report), config, snapshot.job, ranks, self.host)
         subject = config.subject._replace(shares_shm=shares_hosts_shm(config))
-        results = [weighed(self._with_other_networks(each, config), doubts, snapshot.policy) for each in results]
-        results = [unless_unread(each, config.unread)._replace(subject=subject) for each in results]
+        results = []
+        for result in self._with_the_hosts_own(report):
+            check = self.checks[result.id]
+            result = result._replace(fixes=revised(result.fixes, lambda fix: effective(fix, config, self.host)))
+            if check.per_network and result.is_problem:
+                result = self._with_other_networks(result, config)
+            result = unless_unread(unless_assumed(result, check, doubts, snapshot.policy), check, config.unread)
+            results.append(result._replace(subject=subject))
         differences = [each for each in report.differences if not is_assumed(each, doubts)]
         if inside is None and config.network != "host":
             # The address and the MTU are only given out as the container starts.
             report = report._replace(plan={**report.plan, "nccl_address": None, "gloo_address": None})
             differences = [each for each in differences if each.fact != "net.mtu"]
         report = report._replace(results=worst_first(results), differences=tuple(differences))
-        return report._replace(notes=(*remarks(config, snapshot.job, report), *report.notes))
+        return report._replace(notes=(*notes_on(config, snapshot, report), *report.notes))
 
-    def _with_the_machines(self, report: Report) -> list[Result]:
-        ids = {each.id for each in report.results if each.status != "skip"}
-        ids &= {id for id, check in all_checks().items() if check.asks_the_host}
-        own = {result.id: result for result in self.judging(self.host, None, set(ids)).results} if ids else {}
+    def _judge(self, inside: Snapshot, config: Container, shown: set[str] | None) -> Report:
+        return self.judging(inside, self.host, shown, container_spec=spec_of(config, inside.job, self.host))
+
+    def _with_the_hosts_own(self, report: Report) -> list[Result]:
+        ids = {each.id for each in report.results if each.status != "skip" and self.checks[each.id].asks_the_host}
+        own = {result.id: result for result in self.judging(self.host, None, ids).results} if ids else {}
         return [own.get(result.id, result) for result in report.results]
 
     def _with_other_networks(self, result: Result, config: Container) -> Result:
         """A check sees one container; from outside it can also be told what another config would do."""
-        is_about_the_network = result.id.startswith("net.") and result.is_problem and config.network != "host"
-        if not (is_about_the_network and config.runtime in (*ENGINES, "kubernetes", "container")):
+        if config.network == "host" or config.runtime not in (*ENGINES, "kubernetes", "container"):
             return result
         is_about_reach = HostNetwork() in result.fixes
         # An overlay network comes with a second interface, for the way out.
@@ -111,11 +111,10 @@ class Reviewer(NamedTuple):
         return result._replace(fixes=fixes)
 
     def _passes(self, result: Result, config: Container) -> bool:
-        return self.judging(self.project(config).snapshot, self.host, {result.id}).results[0].status == "pass"
+        return self._judge(self.project(config).snapshot, config, {result.id}).results[0].status == "pass"
 
 
-def abridged(report: Report) -> Report:
+def abridged(report: Report, checks: Mapping[str, Check]) -> Report:
     """Every container differs from its host in a dozen ways. These are the ones behind a finding."""
-    problems = {result.id for result in report.results if result.is_problem}
-    kept = (each for each in report.differences if _CHECK_OF.get(each.fact, each.fact) in problems)
-    return report._replace(differences=tuple(kept))
+    shown = {fact for each in report.results if each.is_problem for fact in checks[each.id].shows or [each.id]}
+    return report._replace(differences=tuple(each for each in report.differences if each.fact in shown))

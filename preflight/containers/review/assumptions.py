@@ -1,0 +1,39 @@
+"""Keeps what a projection had to assume from failing a job, or from passing for something that was seen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from preflight.facts.site import Policy
+from preflight.findings import not_certain
+from preflight.findings.check import Check
+from preflight.findings.results import Difference, Result
+
+
+def unless_assumed(result: Result, check: Check, doubts: Mapping[str, str], policy: Policy) -> Result:
+    """`doubts` says why each setting had to be assumed, and under "host" why the machine had to be."""
+    reason = next((reason for setting, reason in doubts.items() if setting in check.rests_on), None)
+    if reason and result.status in ("pass", "unknown"):
+        return result._replace(status="unknown", summary=reason)
+    if result.status == "fail" and not check.holds_on_any_host:
+        reason = reason or doubts.get("host")
+    if not (reason and result.is_problem):
+        return result
+    if result.doubt:
+        return result._replace(observed=f"{result.observed} (assumed: {reason})")
+    has_severity = {check.id, check.family} & policy.severity.keys()
+    status = result.status if has_severity else "warn"
+    return result._replace(status=status, summary=not_certain(result.summary, reason), doubt=reason)
+
+
+def unless_unread(result: Result, check: Check, unread: str) -> Result:
+    """What is the node's holds whatever becomes of the container."""
+    if unread and result.is_problem and result.blame != "node":
+        return Result(result.id, "unknown", result.blame, result.nodes, f"{unread}; as written, {result.summary}")
+    is_of_the_config = unread and result.status == "pass" and check.rests_on
+    return result._replace(status="unknown", summary=unread) if is_of_the_config else result
+
+
+def is_assumed(difference: Difference, doubts: Mapping[str, str]) -> bool:
+    """A limit that was not seen is no difference."""
+    return difference.fact.removeprefix("limits.") in doubts

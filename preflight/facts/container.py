@@ -1,0 +1,29 @@
+"""What only a container's config can tell. A check gets it where the container is judged from outside."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# What a config may leave open, so that it has to be assumed. A check names its own in `rests_on`.
+CONTAINER_SETTINGS = (
+    *("shm", "memlock", "nofile", "memory", "cpus", "pids", "hugepages", "rdma", "gpus"),
+    *("driver libraries", "network", "interface names", "config files"),
+)
+
+
+class ContainerSpec(NamedTuple):
+    runtime: str
+    # why the engine will not start it
+    refused: str = ""
+    # the engine's options that stand after the image
+    misplaced: str = ""
+    asks_for_gpus: bool = False
+    # whether it does not start without them
+    requires_gpus: bool = False
+    host_gpus: int = 0
+    # those that it names, and the host lacks
+    unknown_gpus: tuple[str, ...] = ()
+    # what to change, where the config itself leaves no writable /dev/shm
+    shm_advice: str = ""
+    # whether the job's master is a service of the same Compose file
+    master_is_neighbour: bool = False
