@@ -6,6 +6,7 @@ from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.gpu import Cuda, GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
+from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice
@@ -40,6 +41,7 @@ def driver(
     runtime: Runtime,
     environment: Fact[Environment],
     doubts: dict[str, str],
+    host: Snapshot | None,
 ) -> Finding:
     """The NVIDIA driver answers through NVML.
 
@@ -53,6 +55,9 @@ def driver(
     (`src/misc/nvmlwrap.cc`). An NVML that hangs waits for the kernel module, as the job's calls will. One that
     crashes fails only where CUDA was not seen to start.
     """
+    if host and isinstance(cuda, Failed) and not (cuda.hung or cuda.crashed):
+        # CUDA was not tried in the container, which has the host's driver.
+        cuda = host.cuda
     kernel, bus = known(gpu_kernel), known(pci)
     module = kernel.module_version if kernel else None
     has_devices = bool(shape.gpus_present or module or (kernel and kernel.nodes) or (bus and bus.gpus))

@@ -140,9 +140,9 @@ def count(
     host = known(same_host)
     outside = len(getattr(known(host.nvml), "gpus", ())) if host else 0
     installed = len(getattr(known(nvml), "gpus", ()))
-    fixes: list[Fix] = (
-        [PassGpus(shape.gpus_asked if job.gpus else None)] if runtime.contained or runtime.slurm or host else []
-    )
+    # A scheduler must be told a number, where an engine gives all.
+    wanted = shape.gpus_asked if job.gpus else min(shape.ranks, outside or shape.ranks)
+    fixes: list[Fix] = [PassGpus(wanted)] if runtime.contained or runtime.slurm or host else []
     observed = f"{counted(shape.gpus, 'GPU')} visible" + (f"; the host has {outside}" if host else "")
     if shape.gpus < shape.gpus_asked:
         setting = environment.variables.get("CUDA_VISIBLE_DEVICES")

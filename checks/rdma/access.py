@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from preflight.facts import Fact, Failed, known
-from preflight.facts.container import ContainerSpec
+from preflight.facts.container import EFA_RESOURCE, ContainerSpec
 from preflight.facts.job import Job
 from preflight.facts.rdma import Rdma, Verbs
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NetPlugin
-from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
-from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable
+from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable, Together
 from preflight.predict.fabric import NODE_STAGES, Fabric, Hca
 from preflight.predict.inventory import active_ports
 from preflight.predict.port_roles import COMPUTE, POSSIBLE, is_efa, port_roles
@@ -72,6 +72,27 @@ def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
     return None
 
 
+def _of_another_kind(resources: Sequence[str], fabric: Fabric) -> Finding | None:
+    """The finding for a pod that asks for EFA where the node has InfiniBand or RoCE, or the other way round."""
+    is_efa_node = fabric.efa and not any(hca.role == COMPUTE for hca in fabric.ports)
+    wrong = [
+        name for name in resources if (not fabric.efa if name == EFA_RESOURCE else is_efa_node and "efa" not in name)
+    ]
+    if not wrong:
+        return None
+    change = Advice(f"Take {listed(wrong)} out of the container's resources.")
+    return warn(
+        "the pod asks for a kind of RDMA device that this node lacks, and may never be scheduled on it",
+        f"it asks for {listed(wrong)}; the node has {'EFA' if fabric.efa else 'InfiniBand or RoCE'}",
+        EFA_RESOURCE
+        if fabric.efa
+        else "the resource of the node's RDMA device plugin, such as rdma/hca_shared_devices_a",
+        fixes=[
+            change if len(wrong) < len(resources) else Together((_PASS_DEVICES._replace(efa=len(fabric.efa)), change))
+        ],
+    )
+
+
 @check(
     "rdma.devices", blame="container", assumes=_PREMISES, rests_on=["rdma"], shows=["rdma.devices", "rdma.usable_ports"]
 )
@@ -88,7 +109,8 @@ def devices(
     A container lists the host's adapters in /sys even when `/dev/infiniband` was not passed in. NCCL then logs
     `NET/IB : No device found` at INFO level and goes on over TCP, many times slower. Passing only some of the
     devices is fine. With the host's snapshot, this also finds devices that the container does not even list.
-    Where TCP is meant, say so with `NCCL_IB_DISABLE=1`.
+    Where TCP is meant, say so with `NCCL_IB_DISABLE=1`. A pod that asks for EFA on an InfiniBand or RoCE node, or the
+    other way round, warns.
 
     Only the loss of the node's fabric fails: its InfiniBand ports, EFA, Ethernet ports of 100 Gb/s or more that have
     a network of their own or number one for every two GPUs, or ports that `NCCL_IB_HCA` names. Losing any other
@@ -109,6 +131,8 @@ def devices(
         return hidden
     if not wanted:
         return skip("no active and selected RDMA port leads to other nodes" if rdma else "no RDMA device")
+    if container_spec and (mismatch := _of_another_kind(container_spec.rdma_resources, fabric)):
+        return mismatch
     if _is_no_loss(lost, wanted):
         return ok(f"{_ports(hca for hca in wanted if hca not in lost)} can be opened")
     if forgot_gpus(container_spec, multi_node, shape):

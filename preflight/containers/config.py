@@ -65,6 +65,8 @@ class Container(NamedTuple):
     devices: tuple[str, ...] = ()
     # whether the device cgroup lets RDMA nodes through that were only mounted
     allows_rdma: bool = False
+    # the resources by which a pod asks for them
+    rdma_resources: tuple[str, ...] = ()
     gpus: Gpus | None = None
     # the OCI runtime, if one is named
     oci_runtime: str = ""

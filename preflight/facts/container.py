@@ -9,6 +9,7 @@ CONTAINER_SETTINGS = (
     *("shm", "memlock", "nofile", "memory", "cpus", "pids", "hugepages", "rdma", "gpus"),
     *("driver libraries", "network", "interface names", "config files"),
 )
+EFA_RESOURCE = "vpc.amazonaws.com/efa"
 
 
 class ContainerSpec(NamedTuple):
@@ -23,6 +24,8 @@ class ContainerSpec(NamedTuple):
     host_gpus: int = 0
     # those that it names, and the host lacks
     unknown_gpus: tuple[str, ...] = ()
+    # the resources by which a pod asks for RDMA devices
+    rdma_resources: tuple[str, ...] = ()
     # what to change, where the config itself leaves no writable /dev/shm
     shm_advice: str = ""
     # whether the job's master is a service of the same Compose file

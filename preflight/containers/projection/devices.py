@@ -65,7 +65,7 @@ def gpu_facts(config: Container, host: Snapshot, not_tried: Failed) -> dict[str,
     if given is None:
         nvml = cuda = _NO_GPU
     elif isinstance(nvml, Absent):
-        cuda = nvml
+        cuda = not_tried if getattr(host.cuda, "devices", ()) else nvml
     elif given.unseen:
         nvml = Failed(given.unseen)
     elif any("MIG-" in each or ":" in each for each in given.ids):

@@ -19,6 +19,7 @@ def spec_of(config: Container, job: Job, host: Snapshot) -> ContainerSpec:
         requires_gpus=bool(config.gpus and config.gpus.required),
         host_gpus=len(gpus),
         unknown_gpus=tuple(unknown_gpus(config.gpus, gpus)) if config.gpus else (),
+        rdma_resources=config.rdma_resources,
         shm_advice=_shm_advice(config),
         master_is_neighbour=job.master_addr in config.neighbours,
     )

@@ -10,6 +10,7 @@ from preflight.containers.config import IMEX_NODES, RDMA_NODES, SHM, Container, 
 from preflight.containers.readers import units
 from preflight.containers.readers.documents import substituted
 from preflight.containers.readers.engine_options import named_gpus
+from preflight.facts.container import EFA_RESOURCE
 from preflight.facts.node import Limit
 from preflight.findings.results import Subject
 from preflight.syntax.documents import Field
@@ -23,7 +24,6 @@ T = TypeVar("T")
 _GPU_RESOURCE = r"nvidia\.com/(gpu|mig-.+)"
 _NAMED_FOR_A_MODEL = r"(?i)nvidia\.com/(g?[abhltv]|rtx-?a?)[0-9]{1,4}[a-z]?(-[0-9]+gb)?"
 _RDMA_RESOURCE = r"(?i)rdma|infiniband|mlnx|mellanox|(?<![a-z])(efa|roce|hca|ib)(?![a-z])"
-_EFA_RESOURCE = "vpc.amazonaws.com/efa"
 _OF_A_GROUP = {"MASTER_ADDR", "WORLD_SIZE", "NNODES"}
 _EXTRA_NETWORKS = (
     "k8s.v1.cni.cncf.io/networks",
@@ -191,7 +191,7 @@ def _with_resources(config: Container, container: Field, spec: Field) -> Contain
             config = config._replace(gpus=Gpus(amount, ("MIG-",) * is_slice, by_hook=False))
             config = config._replace(guessed=config.guessed + ("gpus",) * (amount is None))
         elif re.search(_RDMA_RESOURCE, name):
-            config = config._replace(devices=(RDMA_NODES,))
+            config = config._replace(devices=(RDMA_NODES,), rdma_resources=(*config.rdma_resources, name))
         elif re.fullmatch(_NAMED_FOR_A_MODEL, name) and amount and not config.gpus:
             config = config._replace(gpus=Gpus(amount, required=False, by_hook=False))
             config = config.doubting("gpus", f"{name} is taken to count GPUs")
@@ -200,7 +200,7 @@ def _with_resources(config: Container, container: Field, spec: Field) -> Contain
             unfamiliar.append(name)
     for name in unfamiliar:
         config = config.with_unfamiliar(name)
-    if _EFA_RESOURCE in resources:
+    if EFA_RESOURCE in resources:
         # AWS's own manifests ask for no IPC_LOCK, so nothing speaks for the usual 8 MiB on its nodes.
         config = config._replace(ulimits={"memlock": Limit(None, None)})
         config = config.doubting("memlock", "memlock is set by the image of the EFA node, which is not known here")
