@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from preflight.engine.options import Options
 from preflight.job import JobFlags
 from preflight.job.options import node_range, positive, split_endpoint
 from preflight.system.launch import tell
@@ -150,7 +151,10 @@ selection_options = together(
 )
 wait_option = option("--wait", metavar="SECONDS", default="120", callback=seconds, help="For the other nodes [120].")
 host_option = option("--host", metavar="FILE", help="Compare with the host's snapshot [/run/preflight/host.json].")
+judging_options = together(site_options, selection_options, probe_options, report_options)
 
 
-def job_flags(options: dict[str, Any]) -> JobFlags:
-    return JobFlags(**{name: options[name] for name in JobFlags._fields if name in options})
+def typed(given: dict[str, Any]) -> Options:
+    """From what click has parsed, less the options that the command takes by name."""
+    job = JobFlags(**{name: given[name] for name in JobFlags._fields if name in given})
+    return Options(job, **{name: value for name, value in given.items() if name not in JobFlags._fields})

@@ -34,7 +34,6 @@ def judge_beside(
         leader = siblings.Leader(tasks, _START_SECONDS)
         report = judge()
         if digests := b" ".join(_digest(each) for each in report.results if each.is_problem):
-            # Under --kill-on-bad-exit a sibling's exit would end this task before it had said why.
             last_acts.append(lambda: leader.send(digests + b"\n"))
         return report, set()
     # The first task waits for a connection, and not for this task's probes.

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from preflight.cli.session import Session
+from preflight.engine.options import Options
+from preflight.engine.session import Session
 from preflight.engine.snapshots import dump_snapshot
 from preflight.facts.node import Limit, Quota, Runtime, Shm
 from preflight.text import MIB
@@ -114,7 +115,7 @@ def test_a_pasted_fix_mends_every_setting_of_its_finding():
 )
 def test_the_prologs_snapshot_does_not_make_a_container_of_the_host(runtime, mounts, named, is_compared):
     job = node(runtime=runtime, machine={"mount_namespace": mounts}, shm=Shm(64 * MIB, 64 * MIB))
-    found = Session({"host": named}).judge(job, node(machine={"mount_namespace": "mnt:[1]"}), None)
+    found = Session(Options(host=named)).judge(job, node(machine={"mount_namespace": "mnt:[1]"}), None)
     assert (found.runtime.contained, bool(found.differences)) == (is_compared, is_compared)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from preflight.cli.output import render
 from preflight.engine.judge import judge
+from preflight.report.output import render
 from preflight.report.terminal import Style
 from tests.checks.cases import every_case, judged
 from tests.explain.lines import (

@@ -15,7 +15,7 @@ show-*) /bin/cat $file ;;
 esac
 """
 # The host's snapshot goes to the test's folder, and the machine's own kernel log stays out of it.
-PROGRAM = """import sys, preflight.cli.session as session, preflight.probes.node.kernel_log as log
+PROGRAM = """import sys, preflight.engine.session as session, preflight.probes.node.kernel_log as log
 session.DEFAULT_HOST = sys.argv.pop(1); log._read_lines = lambda root: ["quiet"]; {}
 from preflight.__main__ import main; main()"""
 TWO = (h100(0), h100(1))

@@ -53,10 +53,10 @@ LAUNCHES = [
     ["bash", "-c", f"HF_TOKEN={SECRET} true --hf_token {SECRET}"],
 ]
 # What would go to syslog goes to a file, and `render` can be made to fail with the command line in hand.
-WATCHED = """import sys, syslog, preflight.cli.session as session
+WATCHED = """import sys, syslog, preflight.report.output as output
 syslog.syslog = lambda _, message: print("syslog", message, file=open("syslog", "a"), flush=True)
 def fail(*_): raise RuntimeError(sys.argv)
-if sys.argv.pop(1) == "broken": session.render = fail
+if sys.argv.pop(1) == "broken": output.render = fail
 from preflight.__main__ import main; main()"""
 
 

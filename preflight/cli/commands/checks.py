@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.output import write
-from preflight.cli.session import Session
+from preflight.engine.session import Session
 from preflight.report import reference
+from preflight.report.output import write
 
 
 @click.command("checks")
@@ -19,9 +19,9 @@ from preflight.report import reference
 @shared.config_option
 @shared.checks_dir_option
 @click.argument("name", required=False, metavar="[ID]")
-def command(name: str | None, format: str, output: str | None, **options: Any) -> None:
+def command(name: str | None, format: str, output: str | None, **given: Any) -> None:
     """List the checks, or show one's page."""
-    session = Session(options)
+    session = Session(shared.typed(given))
     ids = session.ids([name]) if name else None
     checks = [check for check in session.checks.values() if ids is None or check.id in ids]
     if format == "json":

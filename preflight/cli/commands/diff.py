@@ -9,14 +9,15 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.session import Session
 from preflight.engine.compare import differences
 from preflight.engine.judge import judge
 from preflight.engine.member import describe
+from preflight.engine.session import Session
 from preflight.engine.snapshots import load_snapshot
 from preflight.facts.cluster import Cluster
 from preflight.facts.node import Runtime
 from preflight.findings.results import Report
+from preflight.report.output import deliver
 from preflight.text.errors import InputError
 
 _RULES = ("cluster.identity", "cluster.drift")
@@ -25,7 +26,7 @@ _RULES = ("cluster.identity", "cluster.drift")
 @click.command("diff")
 @shared.report_options
 @click.argument("files", nargs=-1, metavar="FILE FILE…")
-def command(files: tuple[str, ...], **options: Any) -> int:
+def command(files: tuple[str, ...], **given: Any) -> int:
     """Show how snapshots differ, and which differences matter."""
     if len(files) < 2:
         raise InputError("diff needs two or more snapshots")
@@ -34,7 +35,7 @@ def command(files: tuple[str, ...], **options: Any) -> int:
     judged = judge(next(iter(snapshots.values())), shown=_RULES, cluster=Cluster(members))
     problems = tuple(result for result in judged.results if result.is_problem)
     report = Report(tuple(snapshots), Runtime(), {}, problems, differences(snapshots))
-    return Session(options).deliver(report)
+    return deliver(report, Session(shared.typed(given)))
 
 
 def _labels(files: Sequence[str]) -> list[str]:

@@ -7,12 +7,12 @@ import sys
 import click
 
 from preflight.cli.options import option, output_option
-from preflight.cli.output import wants_colour, write
 from preflight.explain.document import to_json
 from preflight.explain.reading import STANDARD_INPUT, Source, find_sources
 from preflight.explain.reasoning import diagnose
 from preflight.explain.scan import Scan, scan
 from preflight.explain.terminal import to_text
+from preflight.report.output import wants_colour, write
 from preflight.text import MIB
 from preflight.text.errors import InputError
 

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.session import Session
-from preflight.cli.together import Decision, check_together
+from preflight.cluster.together import Decision, check_together
+from preflight.engine.session import Session
+from preflight.report.output import deliver, rendered
 from preflight.system.launch import become, offer, tell
 from preflight.text import printable
 from preflight.text.errors import InputError
@@ -22,21 +23,18 @@ from preflight.text.errors import InputError
 @shared.option("--disable", is_flag=True, help="Launch at once, unchecked.")
 @shared.wait_option
 @shared.host_option
-@shared.site_options
-@shared.selection_options
-@shared.probe_options
-@shared.report_options
+@shared.judging_options
 @shared.launch_command
-def command(launch: tuple[str, ...], **options: Any) -> int:
+def command(launch: tuple[str, ...], disable: bool, **given: Any) -> int:
     """Check, meet the job's other nodes, and unless a check fails, become LAUNCH.
 
     The report goes to standard error. A fault in preflight or its settings never stops the job.
     """
     stops = False
     try:
-        if not options["disable"]:
-            with Session(options, forgiving=True) as session:
-                decision = check_together(session, launch, launching=True)
+        if not disable:
+            session = Session(shared.typed(given), forgiving=True)
+            with check_together(session, launch, launching=True) as decision:
                 stops = decision.stops
                 _announce(session, decision, has_job=bool(launch))
                 if stops and decision.report:
@@ -51,16 +49,15 @@ def command(launch: tuple[str, ...], **options: Any) -> int:
 
 
 def _announce(session: Session, decision: Decision, has_job: bool) -> None:
-    path, format = session.options["output"], session.options["format"]
-    if decision.report is None:
+    report, format = decision.report, session.options.format
+    if report is None:
         return
-    if path:
+    if session.options.output:
         try:
-            session.write(session.render(decision.report, format, None), path)
+            deliver(report, session)
         except InputError as error:
             tell(printable(str(error)))
         format = "text"
-    report = decision.report
     if format == "text":
         if decision.owes_a_reason:
             # The step's first task prints the finding, but may be ended before it has.
@@ -71,6 +68,6 @@ def _announce(session: Session, decision: Decision, has_job: bool) -> None:
         report = report._replace(
             results=tuple(each for each in report.results if each.id not in decision.printed_elsewhere)
         )
-    offer(session.render(report, format, sys.stderr, brief=True), sys.stderr)
+    offer(rendered(report, session, format, sys.stderr, brief=True), sys.stderr)
     if decision.stops and has_job and format == "text":
         tell("the job was not started; --warn-only or PREFLIGHT_WARN_ONLY=1 starts it anyway")

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.session import DEFAULT_HOST, Session
-from preflight.health.slurm.hook import Hook, Settings
+from preflight.health.slurm.hook import Hook
 from preflight.system.launch import NODE_FAULT
 
 _options = shared.together(
@@ -29,19 +28,17 @@ def command() -> None:
 
 @command.command(cls=shared.Forgiving)
 @_options
-def prolog(**options: Any) -> int:
+def prolog(**given: Any) -> int:
     """Before a job: drain the node if it has a fault, and leave its snapshot for containers."""
-    return _run(options, is_prolog=True)
+    return _run(is_prolog=True, **given)
 
 
 @command.command(cls=shared.Forgiving)
 @_options
-def health(**options: Any) -> int:
+def health(**given: Any) -> int:
     """Now and then: drain the node if it has a fault, and resume it once that has passed."""
-    return _run(options, is_prolog=False)
+    return _run(is_prolog=False, **given)
 
 
-def _run(options: dict[str, Any], is_prolog: bool) -> int:
-    chosen = {name: options[name] for name in ("report_only", "deadline", "timeout", "state_dir")}
-    session = Session({**options, "deep": False, "strict": False}, forgiving=True)
-    return NODE_FAULT if Hook(session, Settings(is_prolog, host_file=DEFAULT_HOST, **chosen)).run() else 0
+def _run(is_prolog: bool, report_only: bool, deadline: float, state_dir: str, **given: Any) -> int:
+    return NODE_FAULT if Hook(shared.typed(given), is_prolog, deadline).run(state_dir, report_only) else 0

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.cli.output import write
-from preflight.cli.session import Session
+from preflight.engine.session import Session
 from preflight.engine.snapshots import dump_snapshot
+from preflight.report.output import write
 
 
 @click.command("snapshot", context_settings=shared.LAUNCH_SETTINGS)
@@ -18,6 +18,7 @@ from preflight.engine.snapshots import dump_snapshot
 @shared.probe_options
 @shared.output_option
 @shared.launch_command
-def command(launch: tuple[str, ...], **options: Any) -> None:
+def command(launch: tuple[str, ...], **given: Any) -> None:
     """Write this node's facts as JSON, to judge or compare later."""
-    write(dump_snapshot(Session(options).take_snapshot(launch, thorough=True)), options["output"])
+    session = Session(shared.typed(given))
+    write(dump_snapshot(session.snapshot(launch, thorough=True)), session.options.output)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from preflight.cli.session import Session
 from preflight.cluster.place import MeetingPlace, find_place, find_siblings
+from preflight.engine.session import Session
 from preflight.facts.job import Job
 from preflight.findings.results import Report, Result
 from preflight.job.scheduler import has_own_gpus, slurm_step
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
     from preflight.cluster.messages import SharedResult
 
 _GPU_FAMILIES = ("gpu", "cuda", "torch")
-_QUIET_SECONDS = 3
-_LOG_EVERY_SECONDS = 20
 
 
 class Decision(NamedTuple):
@@ -38,15 +34,29 @@ class Decision(NamedTuple):
     owes_a_reason: bool = False
 
 
-def check_together(session: Session, launch: Sequence[str], launching: bool) -> Decision:
+@contextlib.contextmanager
+def check_together(session: Session, launch: Sequence[str], launching: bool) -> Iterator[Decision]:
+    """The node's other tasks are held until the block ends, with the report out.
+
+    Under --kill-on-bad-exit their exit would otherwise end this task before it had said why.
+    """
+    last_acts: list[Callable[[], None]] = []
+    try:
+        yield _decide(session, launch, launching, last_acts)
+    finally:
+        for act in last_acts:
+            act()
+
+
+def _decide(session: Session, launch: Sequence[str], launching: bool, last_acts: list[Callable[[], None]]) -> Decision:
     job, variables = session.read_job(launch)
-    place = None if job.nnodes == 1 or session.options.get("local") else find_place(job, variables, launching)
+    place = None if job.nnodes == 1 or session.options.local else find_place(job, variables, launching)
     if isinstance(place, str):
         if not launching:
             raise InputError(f"the nodes cannot meet: {place}")
         session.notes.append(f"only this node was checked: {place}")
     if not isinstance(place, MeetingPlace):
-        return _alone(session, job, variables)
+        return _alone(session, job, variables, last_acts)
     if not place.siblings:
         return _meet(session, place, job, variables, launching)
 
@@ -57,20 +67,18 @@ def check_together(session: Session, launch: Sequence[str], launching: bool) -> 
         stops = siblings.follow(place.siblings, lambda: _own_gpu_findings(session, job, variables))
         if stops is None:
             session.notes.append("only this task was checked: the node's first task gave no verdict")
-        return _alone(session, job, variables) if stops is None else Decision(stops)
-    leader, stops = siblings.Leader(place.siblings), False
+        return _alone(session, job, variables, last_acts) if stops is None else Decision(stops)
+    leader = siblings.Leader(place.siblings)
     try:
         decision = _meet(session, place, job, variables, launching, lambda: map(as_result, leader.hear()))
-        stops = decision.stops
-        # Under --kill-on-bad-exit a sibling's exit would end this task before it had said why.
-        session.last_acts.append(lambda: leader.release(stops))
-        return decision
     except Exception:
-        leader.release(stops)
+        leader.release(stops=False)
         raise
+    last_acts.append(lambda: leader.release(decision.stops))
+    return decision
 
 
-def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Decision:
+def _alone(session: Session, job: Job, variables: Mapping[str, str], last_acts: list[Callable[[], None]]) -> Decision:
     selection, host = session.selection(), session.host()
 
     def judge() -> Report:
@@ -85,12 +93,12 @@ def _alone(session: Session, job: Job, variables: Mapping[str, str]) -> Decision
         from preflight.cluster import repeats
 
         shared = repeats.left_to_the_first_task(job, os.environ)
-        report, printed = repeats.judge_beside(tasks, judge, session.last_acts) if tasks else (judge(), printed)
+        report, printed = repeats.judge_beside(tasks, judge, last_acts) if tasks else (judge(), printed)
     else:
         report = judge()
     problems = {each.id for each in report.results if each.is_problem}
     elsewhere = problems & (shared | printed)
-    stops = report.stops(session.options["strict"]) and not session.options.get("warn_only")
+    stops = report.stops(session.options.strict) and not session.options.warn_only
     return Decision(
         stops,
         report,
@@ -129,19 +137,20 @@ def _meet(
 ) -> Decision:
     options = session.options
     selection, host = session.selection(), session.host()
-    snapshot = session.gather(job, variables, patience=min(1.5, options["wait"] / 2))
+    snapshot = session.gather(job, variables, patience=min(1.5, options.wait / 2))
     theirs = tuple(hear_siblings())
 
     from preflight.cluster.meeting import Settings, meet
+    from preflight.report.progress import Progress
 
-    with contextlib.closing(_Progress(session.started, options["wait"])) as progress:
+    with contextlib.closing(Progress(session.started, options.wait)) as progress:
         settings = Settings(
             launching,
-            session.started + options["wait"],
-            options["strict"],
-            bool(options.get("warn_only")),
-            options["deep"],
-            options["timeout"],
+            session.started + options.wait,
+            options.strict,
+            options.warn_only,
+            options.deep,
+            options.timeout,
             selection,
             variables,
             progress.show,
@@ -149,36 +158,3 @@ def _meet(
         outcome = meet(place, snapshot, lambda each: session.judge(each, host, selection).adding(theirs), settings)
     shares_log = place.in_step or job.launcher == "mpi"
     return Decision(outcome.stops, outcome.report, shares_log and outcome.is_repeat)
-
-
-class _Progress:
-    """Silent at first; then one line that a terminal rewrites, or a line now and then in a log."""
-
-    def __init__(self, started: float, wait: float) -> None:
-        self._started, self._wait = started, wait
-        self._next_line = _QUIET_SECONDS
-        self._is_terminal = bool(sys.stderr and sys.stderr.isatty()) and os.environ.get("TERM") != "dumb"
-        self._has_drawn = False
-
-    def show(self, status: str) -> None:
-        elapsed = time.monotonic() - self._started
-        if not status or elapsed < self._next_line:
-            return
-        line = printable(f"{min(elapsed, self._wait):.0f}/{self._wait:g} s: {status}")
-        if self._is_terminal:
-            filled = min(10, round(10 * elapsed / self._wait))
-            self._draw(f"preflight [{'#' * filled:<10}] {line}")
-        else:
-            self._next_line = int(elapsed) + _LOG_EVERY_SECONDS
-            tell(line)
-
-    def close(self) -> None:
-        if self._has_drawn:
-            self._draw("")
-
-    def _draw(self, line: str) -> None:
-        self._has_drawn = True
-        with contextlib.suppress(OSError):
-            columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            sys.stderr.write(f"\r\x1b[K{line[: columns - 1]}")
-            sys.stderr.flush()

@@ -4,11 +4,34 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TextIO
+import time
+from typing import TYPE_CHECKING, TextIO
 
 from preflight.findings.results import Report
 from preflight.report.terminal import Style, to_text
+from preflight.system.launch import offer
 from preflight.text.errors import InputError
+
+if TYPE_CHECKING:
+    from preflight.engine.session import Session
+
+
+def deliver(report: Report, session: Session) -> int:
+    """Write the report where the options say, and return the exit status."""
+    options = session.options
+    text = rendered(report, session, options.format, None if options.output else sys.stdout)
+    if options.output and options.output != "-":
+        session.using(lambda path: write(text, path), options.output)
+    elif session.is_forgiving:
+        offer(text, sys.stdout)
+    else:
+        write(text, None)
+    return int(report.stops(options.strict))
+
+
+def rendered(report: Report, session: Session, format: str, stream: TextIO | None, brief: bool = False) -> str:
+    style = Style(session.options.verbose, wants_colour(stream), brief, time.monotonic() - session.started)
+    return render(report, format, style, session.options.strict)
 
 
 def render(report: Report, format: str, style: Style, strict: bool) -> str:
@@ -47,15 +70,11 @@ def write(text: str, path: str | None) -> None:
         write_atomically(path, text)
         return
     try:
-        show(text, sys.stdout)
+        if sys.stdout is not None:
+            sys.stdout.write(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+            sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough.
         pass
     except OSError as error:
         raise InputError(f"cannot write to standard output: {error.strerror}") from None
-
-
-def show(text: str, stream: TextIO | None) -> None:
-    if stream is not None:
-        stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
-        stream.flush()
