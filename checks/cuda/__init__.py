@@ -1,1 +1,3 @@
 """Whether CUDA starts, and suits the job."""
+
+TRAITS = {"is_per_task": True}

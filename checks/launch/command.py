@@ -43,7 +43,7 @@ def _unseen_torchrun(job: Job) -> str | bool:
     return is_unseen and "the command may not start torchrun with these PET_* variables"
 
 
-@check("launch.command", blame="job", assumes=[SETTINGS], holds_on_any_host=True)
+@check("launch.command", blame="job", decided_by="line", assumes=[SETTINGS], holds_on_any_host=True)
 def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
     """torchrun can read its options.
 
@@ -68,7 +68,7 @@ def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
     return fail("torchrun will refuse its options", joined(job.refused), fixes=[fix]).unless(_unseen_torchrun(job))
 
 
-@check("launch.ranks", blame="job", after=["launch.command"], assumes=[TORCH])
+@check("launch.ranks", blame="job", decided_by="line", after=["launch.command"], assumes=[TORCH])
 def ranks(job: Job) -> Finding:
     """The ranks fit the job's nodes.
 

@@ -36,7 +36,7 @@ def srun(job: Job, environment: Environment) -> Finding:
     )
 
 
-@check("launch.tasks", blame="job")
+@check("launch.tasks", blame="job", decided_by="step")
 def tasks(job: Job, environment: Environment) -> Finding:
     """A launcher that starts the ranks itself runs once on each node.
 

@@ -1,1 +1,3 @@
 """The TCP side of the network."""
+
+TRAITS = {"needs_a_job": True}

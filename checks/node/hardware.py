@@ -88,6 +88,7 @@ def like_baseline(baseline: Snapshot, machine: Machine, gpu_inventory: GpuInvent
     blame="node",
     after=["gpu.driver", "gpu.lost", "gpu.expected", "rdma.expected", "node.baseline"],
     drains=True,
+    is_loss=True,
 )
 def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
     """Under the Slurm commands: the node still has the GPUs and active ports that it had when last healthy.

@@ -1,1 +1,3 @@
 """The job's torch."""
+
+TRAITS = {"is_per_task": True}

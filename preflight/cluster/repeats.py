@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from preflight.cluster import siblings
 from preflight.cluster.place import Siblings
 from preflight.facts.job import Job
+from preflight.findings.check import Check
 from preflight.findings.results import Report, Result
 from preflight.job.options import number
 from preflight.job.scheduler import slurm_step
@@ -17,12 +18,13 @@ from preflight.job.scheduler import slurm_step
 _START_SECONDS = 2
 
 
-def left_to_the_first_task(job: Job, variables: Mapping[str, str]) -> set[str]:
+def left_to_the_first_task(checks: Mapping[str, Check], job: Job, variables: Mapping[str, str]) -> set[str]:
     """The checks whose answer is the same on every node of a step, if this is not the step's first task."""
     if slurm_step(variables) is None or not number(variables.get("SLURM_PROCID")) or job.described_by != "command":
         return set()
     # Only srun itself is sure to give every task the same line.
-    return {"launch.tasks"} if job.is_behind_script else {"launch.tasks", "launch.command", "launch.ranks"}
+    alike = ("step",) if job.is_behind_script else ("step", "line")
+    return {id for id, check in checks.items() if check.decided_by in alike}
 
 
 def judge_beside(

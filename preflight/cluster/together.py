@@ -19,8 +19,6 @@ from preflight.text.errors import InputError
 if TYPE_CHECKING:
     from preflight.cluster.messages import SharedResult
 
-_GPU_FAMILIES = ("gpu", "cuda", "torch")
-
 
 class Decision(NamedTuple):
     stops: bool
@@ -92,7 +90,7 @@ def _alone(session: Session, job: Job, variables: Mapping[str, str], last_acts: 
     if tasks or step is not None:
         from preflight.cluster import repeats
 
-        shared = repeats.left_to_the_first_task(job, os.environ)
+        shared = repeats.left_to_the_first_task(session.checks, job, os.environ)
         report, printed = repeats.judge_beside(tasks, judge, last_acts) if tasks else (judge(), printed)
     else:
         report = judge()
@@ -114,8 +112,7 @@ def _own_gpu_findings(session: Session, job: Job, variables: Mapping[str, str]) 
 
     if not has_own_gpus(job, variables):
         return ()
-    selection = session.selection()
-    shown = {id for id in session.ids(_GPU_FAMILIES) if selection is None or id in selection}
+    shown = session.selected(lambda check: check.is_per_task)
     report = session.judge(session.gather(job, variables), None, shown)
     problems = [each for each in report.results if each.is_problem]
     shared = share(problems)

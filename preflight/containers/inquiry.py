@@ -7,12 +7,12 @@ import os
 from preflight.containers.config import Container
 from preflight.containers.correction import corrected
 from preflight.containers.correction.printed_line import secret_values, with_command
-from preflight.containers.merging import merged
 from preflight.containers.projection import scopes
 from preflight.containers.readers.engine_defaults import read_engine_defaults
 from preflight.containers.readers.files import read_files
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
+from preflight.containers.review.merging import merged
 from preflight.engine.options import Options
 from preflight.engine.session import Session
 from preflight.facts.job import Job
@@ -37,7 +37,7 @@ class Inquiry:
 
     def _reviewer(self, configs: list[Container]) -> Reviewer:
         host = self._saved or self.session.gather(Job(), os.environ, thorough=True)
-        reviewer = Reviewer(host, self._options.job, shown=self._shown, judging=self.session.judge)
+        reviewer = Reviewer(host, self.session.checks, self._options.job, shown=self._shown, judging=self.session.judge)
         reviewer = reviewer._replace(is_host_named=bool(self._saved))
         runtimes = {config.runtime for config in configs}
         if self._saved or len(runtimes) > 1:

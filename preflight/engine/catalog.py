@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from types import ModuleType
@@ -50,7 +51,12 @@ def all_checks() -> dict[str, Check]:
         raise RuntimeError(f"the check {found[at].id} is refused: {problem}")
     if not found:
         raise RuntimeError("this installation has no checks; install preflight again")
-    return {check.id: check for check in found}
+    return {check.id: with_family_traits(check) for check in found}
+
+
+def with_family_traits(check: Check) -> Check:
+    """What holds for a whole family stands once, as TRAITS in its folder's __init__.py."""
+    return check._replace(**getattr(sys.modules.get(f"preflight.checks.{check.family}"), "TRAITS", {}))
 
 
 def matching(names: Iterable[str], among: Iterable[str]) -> set[str]:

@@ -10,7 +10,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from preflight.engine.catalog import all_checks, all_probes, checks_in, probes_in
+from preflight.engine.catalog import all_checks, all_probes, checks_in, probes_in, with_family_traits
 from preflight.engine.resolver import Resolver
 from preflight.engine.validation import BLAMES, problems_among, problems_of, strangers
 from preflight.facts import Absent, Failed
@@ -130,7 +130,7 @@ def load(sources: Sequence[Source], timeout: float | None) -> Plugins:
         for each, why in problems.items()
     }
     stand_ins = {id: Check(id, _saying(note), "node", note) for id, note in notes.items()}
-    checks = {check.id: check for check, _ in accepted} | stand_ins
+    checks = {check.id: with_family_traits(check) for check, _ in accepted} | stand_ins
     return Plugins(checks, {check.id: source for check, source in accepted}, tuple(notes.values()), timeout)
 
 

@@ -152,6 +152,10 @@ class Session:
             return None
         return (self.ids(only) if only else set(self.checks)) - self.ids(skip)
 
+    def selected(self, is_wanted: Callable[[Check], bool]) -> set[str]:
+        selection = self.selection()
+        return {id for id in (self.checks if selection is None else selection) if is_wanted(self.checks[id])}
+
     def judge(self, snapshot: Snapshot, host: Snapshot | None, selection: set[str] | None, **beside: Any) -> Report:
         from preflight.engine.judge import judge
 
@@ -159,7 +163,7 @@ class Session:
             # The prolog leaves it for containers, and every job on the node finds it.
             host = None
         added = self.plugins._replace(timeout=self._timeout, is_live=not self.options.snapshot)
-        report = judge(snapshot, host, selection, added, baseline=self._baseline)
+        report = judge(snapshot, host, selection, added, baseline=self._baseline, **beside)
         return report._replace(notes=tuple(dict.fromkeys((*self.notes, *report.notes))))
 
 

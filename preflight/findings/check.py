@@ -26,6 +26,14 @@ class Check(NamedTuple):
     drains: bool = False
     # It tells of something that happened, and so holds a node until a reboot or an administrator's resume.
     is_event: bool = False
+    # It misses hardware that the node once had, which the reason for a drain then names.
+    is_loss: bool = False
+    # It means nothing without a job, so the Slurm commands leave it out.
+    needs_a_job: bool = False
+    # Each task that has GPUs of its own runs it, and not only the node's first.
+    is_per_task: bool = False
+    # "step" or "line", if the Slurm step or the launch line alone decides it. One task then prints it for all.
+    decided_by: str = ""
     # It asks what the node has, not what share of it a container gets, so it is put to the host.
     asks_the_host: bool = False
     # The CONTAINER_SETTINGS that it rests on. Where one has to be assumed, it neither fails nor passes.

@@ -21,6 +21,8 @@ class Rules(NamedTuple):
     is_whole: bool = True
     # These tell of something that happened, and would pass again by themselves once it is old.
     events: frozenset[str] = frozenset()
+    # These miss hardware that only the node's history knows of.
+    losses: frozenset[str] = frozenset()
 
     def faults(self, report: Report) -> list[Result]:
         return [
@@ -45,4 +47,6 @@ class Rules(NamedTuple):
 
 def rules_for(checks: Mapping[str, Check], opted_in: Collection[str] = (), opted_out: Collection[str] = ()) -> Rules:
     draining = frozenset(id for id, check in checks.items() if (check.drains or id in opted_in) and id not in opted_out)
-    return Rules(draining, frozenset(opted_in), events=frozenset(id for id, check in checks.items() if check.is_event))
+    events = frozenset(id for id, check in checks.items() if check.is_event)
+    losses = frozenset(id for id, check in checks.items() if check.is_loss)
+    return Rules(draining, frozenset(opted_in), events=events, losses=losses)

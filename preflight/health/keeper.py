@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from preflight.facts.snapshot import Snapshot
-from preflight.findings.results import Report, Result
+from preflight.findings.results import Report
 from preflight.health import memory
 from preflight.health.draining import PASSES_TO_RESUME, Rules
-from preflight.health.reason import reason_for
+from preflight.health.reason import Reason, describe_loss, reason_for
 from preflight.health.scheduler import Scheduler
 from preflight.health.state import Drain, State, Store
 
@@ -30,13 +30,17 @@ class Keeper:
         state = held if acts else state
         found = self._rules.faults(report)
         self.refuses_jobs = acts and bool(found)
-        if not found and not any(each.id == "node.lost" and each.status != "pass" for each in report.results):
-            state = memory.learnt(state, snapshot)
+        hardware = memory.hardware(snapshot, state.history)
+        if not found and all(each.status == "pass" for each in report.results if each.id in self._rules.losses):
+            # What a healthy node has is what it must not lose.
+            state = state._replace(history=hardware)
 
-        if found and not acts:
-            self._log(f"would drain: {reason_for(found)}")
-        elif found:
-            state = state._replace(drain=self._drain(found, state.drain))
+        if found:
+            reason = reason_for(found, self._rules.losses, describe_loss(state.history, hardware))
+            if acts:
+                state = state._replace(drain=self._drain(reason, state.drain))
+            else:
+                self._log(f"would drain: {reason}")
         elif state.drain and not state.drain.is_taken_over and acts and may_resume:
             state = state._replace(drain=self._count_pass(report, state, state.drain))
         self._store.save(state, insists=self.refuses_jobs)
@@ -59,8 +63,8 @@ class Keeper:
             return forgiven
         return state._replace(drain=None)
 
-    def _drain(self, found: Sequence[Result], earlier: Drain | None) -> Drain | None:
-        reason, node = reason_for(found), self._scheduler.standing(earlier)
+    def _drain(self, reason: Reason, earlier: Drain | None) -> Drain | None:
+        node = self._scheduler.standing(earlier)
         checks = tuple(dict.fromkeys((*(earlier.checks if earlier else ()), *reason.checks)))
         if node and node.theirs is not None:
             self._log(f"left alone, since it is already out of service: {node.theirs}")

@@ -9,7 +9,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings.fixes import Advice
 from preflight.findings.results import Report, worst_first
 from preflight.health.draining import Rules
-from preflight.health.reason import Reason
+from preflight.health.reason import Reason, read_loss
 from preflight.health.state import Drain, State
 from preflight.predict import inventory
 
@@ -36,7 +36,7 @@ def restored(state: State, reason: Reason, has_rebooted: bool, rules: Rules) -> 
     missing = tuple(id for id in reason.checks if id not in known_checks)
     if state.drain and not missing:
         return state
-    history, lost = state.history, reason.lost
+    history, lost = state.history, read_loss(reason.detail) if reason.checks[0] in rules.losses else History()
     ports = tuple(dict.fromkeys((*history.active_ports, *lost.active_ports)))
     details = {**dict.fromkeys(missing, "seen when the node was drained"), reason.checks[0]: reason.detail}
     # A clean run is counted only once no event holds.
@@ -97,11 +97,10 @@ def with_events_held(report: Report, state: State, rules: Rules) -> tuple[Report
     return report._replace(results=worst_first(results)), state._replace(events=events)
 
 
-def learnt(state: State, snapshot: Snapshot) -> State:
-    """From a healthy node: what it has is what it must not lose."""
-    history = state.history
+def hardware(snapshot: Snapshot, history: History) -> History:
+    """What the node has now. What cannot be seen is as the history has it."""
     if gpus := known(inventory.gpu_inventory(snapshot.nvml, snapshot.pci, snapshot.runtime)):
         history = history._replace(gpus=gpus.number)
     if not isinstance(snapshot.rdma, Failed):
         history = history._replace(active_ports=tuple(inventory.active_ports(known(snapshot.rdma))))
-    return state._replace(history=history)
+    return history

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from preflight.facts.site import History
 from preflight.findings.results import Result
-from preflight.text import printable
+from preflight.text import listed, printable
 
 _LONGEST_DETAIL = 170
 _ID = r"\w+\.\w+"
@@ -30,19 +30,28 @@ class Reason(NamedTuple):
         passes = "" if self.passes is None else f" (clean runs: {self.passes})"
         return f"preflight: {self.checks[0]}: {self.detail}".rstrip() + others + passes
 
-    @property
-    def lost(self) -> History:
-        """The hardware that has to come back."""
-        detail = self.detail if self.checks[0] == "node.lost" else ""
-        gpus = re.match("[0-9]+ of ([0-9]{1,4}) GPUs", detail)
-        return History(int(gpus[1]) if gpus else 0, tuple(re.findall(r"[\w.-]+:[0-9]+", detail)))
+
+def describe_loss(had: History, has: History) -> str:
+    """Drained nodes carry this form through an upgrade, so it stays as it is."""
+    gone = [port for port in had.active_ports if port not in has.active_ports]
+    gpus = [f"{has.gpus} of {had.gpus} GPUs"] * (has.gpus < had.gpus)
+    # By count, since a reboot may rename the adapters.
+    ports = [f"{listed(gone)} no longer active"] * (len(has.active_ports) < len(had.active_ports))
+    return "; ".join(gpus + ports)
 
 
-def reason_for(found: Sequence[Result]) -> Reason:
-    # Only its detail cannot be found again by looking at the node.
-    found = sorted(found, key=lambda result: result.id != "node.lost")
+def read_loss(detail: str) -> History:
+    """The hardware that has to come back."""
+    gpus = re.match("[0-9]+ of ([0-9]{1,4}) GPUs", detail)
+    return History(int(gpus[1]) if gpus else 0, tuple(re.findall(r"[\w.-]+:[0-9]+", detail)))
+
+
+def reason_for(found: Sequence[Result], losses: Collection[str] = (), loss: str = "") -> Reason:
+    # A loss comes first, since it alone cannot be found again by looking at the node.
+    found = sorted(found, key=lambda result: result.id not in losses)
+    detail = loss if found[0].id in losses and loss else found[0].observed or found[0].summary
     # scontrol strips quotes from the ends, so the reason would not read back as it was set.
-    detail = printable(found[0].observed or found[0].summary).replace('"', "'")[:_LONGEST_DETAIL].rstrip(" '")
+    detail = printable(detail).replace('"', "'")[:_LONGEST_DETAIL].rstrip(" '")
     return Reason(tuple(result.id for result in found), detail)
 
 

@@ -7,7 +7,7 @@ from preflight.facts.site import History
 from preflight.findings.results import Result
 from preflight.health import memory
 from preflight.health.draining import Rules
-from preflight.health.reason import Reason, read_reason, reason_for
+from preflight.health.reason import Reason, describe_loss, read_reason, reason_for
 from preflight.health.slurm.states import read_standing
 from preflight.health.state import Drain, State
 from tests.health.kit import SCONTROL, TWO
@@ -48,10 +48,24 @@ def test_a_reason_reads_back_as_it_was_set(observed):
 
 
 def test_the_reason_alone_tells_which_hardware_has_to_come_back():
-    found = RULES.faults(judge(node(history=History(99, tuple(f"mlx5_{n}:1" for n in range(9))))))
-    reason = read_reason(str(reason_for([Result("gpu.ecc", "fail", "node", (), "first"), *found])))
+    had = History(99, tuple(f"mlx5_{n}:1" for n in range(9)))
+    found = [each._replace(observed="reworded") for each in RULES.faults(judge(node(history=had)))]
+    loss = describe_loss(had, memory.hardware(node(), had))
+    reason = read_reason(str(reason_for([Result("gpu.ecc", "fail", "node", (), "first"), *found], RULES.losses, loss)))
     history = memory.restored(State(), reason, True, RULES).history
     assert history.gpus == 99 and "mlx5_7:1" in history.active_ports
+
+
+@pytest.mark.parametrize(
+    ("line", "awaited"),
+    [
+        ("preflight: node.lost: 7 of 8 GPUs; mlx5_1:1 no longer active (and 1 more)", History(8, ("mlx5_1:1",))),
+        ("preflight: gpu.expected: 7 of 8 GPUs", History()),
+    ],
+)
+def test_the_first_releases_reasons_are_read_back(line, awaited):
+    found = read_standing(f"State=IDLE+DRAIN\nReason={line} {STAMP}", None, 0)
+    assert memory.restored(State(), found.ours, False, RULES).history == awaited
 
 
 @pytest.mark.parametrize(("booted", "events"), [("2025-12-31", {"gpu.xid": "Xid 79"}), ("2026-01-02", {})])

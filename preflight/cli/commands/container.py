@@ -61,4 +61,4 @@ def command(
     else:
         report = inquiry.of_running(next(iter(name), None), next(iter(pid), None))
     is_terse = options.format == "text" and not options.verbose
-    return deliver(abridged(report) if is_terse else report, inquiry.session)
+    return deliver(abridged(report, inquiry.session.checks) if is_terse else report, inquiry.session)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+from functools import partial
 
 from preflight.engine.options import Options
 from preflight.engine.session import DEFAULT_HOST, Session
@@ -63,11 +64,8 @@ class Hook:
         node = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
         store = Store(state_dir, node, deadline, self._log)
         controller = Controller(node, session.config.slurm, is_prolog, deadline, self._log)
-        shown, selection = scope.judged_checks(session.checks.values()), session.selection()
-
-        def judge(snapshot: Snapshot) -> Report:
-            return session.judge(snapshot, None, shown if selection is None else shown & selection)
-
+        shown = session.selected(lambda check: "node" in check.blame and not check.needs_a_job)
+        judge = partial(session.judge, host=None, selection=shown)
         self._keeper = Keeper(self._rules(report_only), store, controller, self._log)
         report = self._keeper.settle(scope.as_the_node(taken, idle_gpus), judge, may_resume=not is_prolog)
         self._is_settled = True

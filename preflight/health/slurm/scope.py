@@ -8,20 +8,14 @@ from collections.abc import Iterable, Mapping
 from preflight.facts.gpu import Nvml
 from preflight.facts.node import Runtime
 from preflight.facts.snapshot import Snapshot
-from preflight.findings.check import Check
 from preflight.system.children import Children
 
-_JOB_FAMILIES = ("net", "cluster", "limits", "launch")
 # A prolog inherits the coming job's GPUs and shape.
 _JOB_VARIABLES = r"SLURM_(?!CONF).*|(CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 
 
 def job_variables(names: Iterable[str]) -> list[str]:
     return [name for name in names if re.fullmatch(_JOB_VARIABLES, name)]
-
-
-def judged_checks(checks: Iterable[Check]) -> set[str]:
-    return {check.id for check in checks if "node" in check.blame and check.family not in _JOB_FAMILIES}
 
 
 def gpus_of_the_job(variables: Mapping[str, str]) -> set[int]:
