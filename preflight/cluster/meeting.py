@@ -25,6 +25,7 @@ from preflight.cluster.sharing import share
 from preflight.cluster.trust import Trust
 from preflight.cluster.verdict import Arbiter, merged
 from preflight.engine.member import describe
+from preflight.engine.options import Options
 from preflight.engine.resolver import Resolver
 from preflight.facts import Fact, known
 from preflight.facts.cluster import Cluster, Gap
@@ -45,10 +46,7 @@ class Settings(NamedTuple):
     launching: bool
     # on the monotonic clock
     deadline: float
-    strict: bool
-    warn_only: bool
-    deep: bool
-    timeout: float | None
+    options: Options
     selection: set[str] | None
     variables: Mapping[str, str]
     show: Callable[[str], None]
@@ -70,10 +68,10 @@ class _Ending(NamedTuple):
 def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Report], settings: Settings) -> Outcome:
     # A node that gets to say hello has reached the master, whatever the earlier look at it showed.
     report = judge(_as_reached(snapshot) if place.is_the_jobs_port else snapshot)
-    reducer = _reducer(snapshot, settings)
+    options, reducer = settings.options, _reducer(snapshot, settings)
     member = describe(snapshot, failing=report.verdict == "fail")
-    processes = reducer.processes if reducer else -settings.deep
-    hello = Hello(member, _findings(report), 0, "", 0, 0, settings.strict, settings.warn_only, processes)
+    processes = reducer.processes if reducer else -options.deep
+    hello = Hello(member, _findings(report), 0, "", 0, 0, options.strict, options.warn_only, processes)
     participant = Participant(hello, reducer, max(settings.deadline, time.monotonic() + 1), settings.show)
     arbiter = Arbiter(snapshot, settings.selection, settings.launching, place.host)
     with _more_files(place.nodes):
@@ -89,7 +87,7 @@ def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Re
             verdict = arbiter.whole(alone, [hello._replace(results=_findings(report))], 0)
         else:
             verdict = result
-        stops = verdict.stops and not settings.warn_only
+        stops = verdict.stops and not options.warn_only
         if settings.launching and not stops:
             with contextlib.suppress(OSError):
                 hand_over(torch_clients)
@@ -129,7 +127,7 @@ def _owns(place: MeetingPlace, snapshot: Snapshot) -> bool:
 
 def _reducer(snapshot: Snapshot, settings: Settings) -> Reducer | None:
     python, shape = known(snapshot.python), known(Resolver(snapshot).get("shape"))
-    if not (settings.deep and python and shape and known(snapshot.torch)):
+    if not (settings.options.deep and python and shape and known(snapshot.torch)):
         return None
     return Reducer(python.executable, settings.variables, max(1, min(shape.ranks, shape.gpus or 1)))
 
@@ -143,7 +141,7 @@ async def _take_part(
     if listener is None:
         return _Ending(await guest.join())
     lobby = Lobby(place, trust, participant.deadline, settings.launching)
-    host = Host(lobby, participant, arbiter, settings.timeout or _TRIAL_SECONDS)
+    host = Host(lobby, participant, arbiter, settings.options.timeout or _TRIAL_SECONDS)
     presiding = asyncio.ensure_future(host.preside(listener))
     if not owns:
         # The address may be a service or a NAT in front of this node, or another node that also says it is rank 0.

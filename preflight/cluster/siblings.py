@@ -94,7 +94,11 @@ def follow(siblings: Siblings, findings: Callable[[], tuple[SharedResult, ...]])
     if connection is None:
         return None
     with connection:
-        return _ask(connection, findings)
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(json.dumps(encode(findings())).encode() + b"\n")
+        with contextlib.suppress(ConnectionError):
+            return {_STOP: True, _GO: False}.get(connection.recv(1))
+    return None
 
 
 def connect(siblings: Siblings, seconds: float) -> socket.socket | None:
@@ -113,11 +117,3 @@ def connect(siblings: Siblings, seconds: float) -> socket.socket | None:
         if is_last_try:
             return None
         time.sleep(0.05)
-
-
-def _ask(connection: socket.socket, findings: Callable[[], tuple[SharedResult, ...]]) -> bool | None:
-    with contextlib.suppress(ConnectionError):
-        connection.sendall(json.dumps(encode(findings())).encode() + b"\n")
-    with contextlib.suppress(ConnectionError):
-        return {_STOP: True, _GO: False}.get(connection.recv(1))
-    return None

@@ -68,16 +68,15 @@ class Keeper:
         checks = tuple(dict.fromkeys((*(earlier.checks if earlier else ()), *reason.checks)))
         if node and node.theirs is not None:
             self._log(f"left alone, since it is already out of service: {node.theirs}")
-            return earlier and earlier._replace(checks=checks, passes=0)
-        if node and node.ours == reason:
-            return Drain(str(reason), checks, may_lapse=node.may_lapse)
         # Without an answer, the reason that would be replaced may be an administrator's.
-        if node and self._scheduler.drain(reason):
-            self._log(f"drained: {reason}")
+        elif node and (node.ours == reason or self._scheduler.drain(reason)):
+            if node.ours != reason:
+                self._log(f"drained: {reason}")
             return Drain(str(reason), checks, may_lapse=node.may_lapse)
-        self._log(f"could not drain: {reason}")
-        if self._scheduler.own_reason:
-            return Drain(self._scheduler.own_reason, checks, may_lapse=True)
+        else:
+            self._log(f"could not drain: {reason}")
+            if self._scheduler.own_reason:
+                return Drain(self._scheduler.own_reason, checks, may_lapse=True)
         return earlier and earlier._replace(checks=checks, passes=0)
 
     def _count_pass(self, report: Report, state: State, drain: Drain) -> Drain | None:

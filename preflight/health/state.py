@@ -115,10 +115,8 @@ def _locked(path: str) -> Iterator[None]:
         # Where there can be no lock, the write either fails with the better message or is still atomic.
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            fcntl.flock(stack.enter_context(open(f"{path}.lock", "w", opener=_private)), fcntl.LOCK_EX)
+            # Whoever can open the lock can hold it.
+            lock = os.open(f"{path}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-
-
-def _private(path: str, flags: int) -> int:
-    """Whoever can open the lock can hold it."""
-    return os.open(path, flags, 0o600)

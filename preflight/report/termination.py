@@ -7,7 +7,9 @@ import os
 
 from preflight.findings.results import Report
 from preflight.report.wording import steps
+from preflight.system.files import write_atomically
 from preflight.text import printable
+from preflight.text.errors import InputError
 
 PATH = "/dev/termination-log"
 MOST_BYTES = 4096
@@ -21,5 +23,6 @@ def leave_termination_message(report: Report, path: str = PATH) -> None:
         fixes = [f"fix: {' '.join(step.text.splitlines())}" for step in steps(result.fixes, report.runtime)[:1]]
         lines.append(f"{result.id}: " + "; ".join(filter(None, (result.observed, *fixes))))
     content = "".join(f"{printable(line)}\n" for line in lines).encode()[:MOST_BYTES]
-    with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK), "wb") as file:
-        file.write(content.decode(errors="ignore").encode())
+    if os.path.isfile(path):
+        with contextlib.suppress(InputError):
+            write_atomically(path, content.decode(errors="ignore"))
