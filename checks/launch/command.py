@@ -12,6 +12,7 @@ from preflight.facts.software import EntryScript, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, PassGpus, SetVariable
+from preflight.findings.remedies import DESTROY_PROCESS_GROUP
 from preflight.predict import rendezvous
 from preflight.predict.premises import GPUS, MASTER, NCCL, NODES, RANKS, SETTINGS, TORCH, UNCHANGED
 from preflight.predict.shape import Shape
@@ -308,5 +309,5 @@ def teardown(entry_script: EntryScript) -> Finding:
     return warn(
         "the job may crash at exit, after its work is done",
         f"{entry_script.path} calls init_process_group, and never destroy_process_group",
-        fixes=[Advice("Call torch.distributed.destroy_process_group() before the script ends.")],
+        fixes=[DESTROY_PROCESS_GROUP],
     )

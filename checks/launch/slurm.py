@@ -6,7 +6,8 @@ from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import check
-from preflight.findings.fixes import Advice, LaunchFlag
+from preflight.findings.fixes import Advice
+from preflight.findings.remedies import ONE_TASK_PER_NODE, UNBIND_GPUS
 from preflight.job.options import positive
 from preflight.job.scheduler import slurm_step, step_tasks, surplus_launchers
 from preflight.predict.shape import Shape
@@ -60,7 +61,7 @@ def tasks(job: Job, environment: Environment) -> Finding:
         f"{job.launcher} will be started {here} times on this node, and the job will hang",
         f"{job.nnodes + surplus} tasks for {job.nnodes} nodes",
         "one task on each node",
-        fixes=[LaunchFlag("--ntasks-per-node", "1", "srun")],
+        fixes=[ONE_TASK_PER_NODE],
     ).unless("nodes" in job.guessed or (may_be_alone and "the script may start it in this task alone"))
 
 
@@ -79,5 +80,5 @@ def gpu_binding(job: Job, shape: Shape, environment: Environment) -> Finding:
     return warn(
         "each rank is cut off from its peers' GPUs",
         f"{here} tasks on this node, each seeing {counted(shape.gpus, 'GPU')}",
-        fixes=[LaunchFlag("--gpu-bind", "none", "srun"), Advice("Ask with --gpus-per-node, not --gpus-per-task.")],
+        fixes=UNBIND_GPUS,
     )

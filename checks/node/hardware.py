@@ -14,11 +14,12 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
+from preflight.findings.remedies import CHECK_LINK, REBOOT
 from preflight.predict import inventory
 from preflight.predict.inventory import GpuInventory
 from preflight.text import listed, size
 
-from .._shared import CHECK_LINK, REBOOT, REPAIR, joined, off_the_fabric
+from .._shared import REPAIR, joined, off_the_fabric
 
 # The firmware and the kernel keep a few percent.
 _MEMORY_SHARE = 0.95

@@ -10,13 +10,11 @@ from functools import cache
 from types import ModuleType
 
 from preflight.engine.validation import accept_probes, problems_among, problems_of
+from preflight.findings import FAMILIES
 from preflight.findings.check import Check
 from preflight.probes import Probe
 from preflight.text.errors import InputError
 from preflight.text.spelling import nearest
-
-# The order of a report. Any other family comes after these.
-_FAMILIES = "shm hugepages limits net rdma nccl ucx gpu cuda torch launch node cluster".split()
 
 
 def checks_in(module: ModuleType) -> list[Check]:
@@ -43,7 +41,7 @@ def all_probes() -> dict[str, Probe]:
 @cache
 def all_checks() -> dict[str, Check]:
     def place(check: Check) -> int:
-        return _FAMILIES.index(check.family) if check.family in _FAMILIES else len(_FAMILIES)
+        return FAMILIES.index(check.family) if check.family in FAMILIES else len(FAMILIES)
 
     found = sorted((check for module in _modules("preflight.checks") for check in checks_in(module)), key=place)
     alone = ((at, problem) for at, check in enumerate(found) for problem in problems_of(check, all_probes()))

@@ -1,6 +1,7 @@
 """The clues that the reasoning itself, or more than one topic, needs."""
 
 from preflight.explain.catalogue.entries import Clue
+from preflight.findings import FAMILIES
 
 STEP = Clue(
     """
@@ -56,7 +57,7 @@ DEATH = Clue(
     Fatal Python error
     """
 )
-PREFLIGHT_FAILED = Clue("FAIL {shm|hugepages|limits|net|rdma|nccl|ucx|gpu|cuda|torch|launch|node|cluster}.")
+PREFLIGHT_FAILED = Clue("\n".join(f"FAIL {family}." for family in FAMILIES))
 # Python prints the exception that follows, and goes on.
 IGNORED_EXCEPTION = Clue("Exception ignored {in|while|on}")
 _HARMLESS = """
