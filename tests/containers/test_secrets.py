@@ -90,3 +90,29 @@ def test_no_error_holds_a_secret(container, line):
 def test_a_password_that_breaks_its_yaml_is_not_repeated(container):
     content = f"services: {{s: {{environment: {{DB_PASSWORD: *{PLAIN} }}}}}}"
     assert "hunter2" not in container.refusal("--file", container.saved(content))
+
+
+@pytest.mark.parametrize(
+    ("password", "rest"),
+    [
+        ("pytorch", "pytorch/pytorch:2.4"),
+        ("postgres", "-e POSTGRES_USER=postgres postgres"),
+        ("nvidia", "--runtime=nvidia I"),
+        ("python", "I python t.py"),
+        ("transformers", "I t.py --from /opt/transformers/bert"),
+    ],
+)
+def test_a_password_that_is_an_ordinary_word_of_the_line_is_not_pointed_out(container, password, rest):
+    line = printed(container.run("--", *f"docker run -e DB_PASSWORD={password} {rest}".split())[1])
+    assert re.sub(" --(shm-size=1g|gpus=all)", "", line) == f'docker run -e DB_PASSWORD="${{DB_PASSWORD:?}}" {rest}'
+
+
+@pytest.mark.parametrize(
+    ("password", "rest"), [("swordfish", "-e X=swordfish I t.py swordfish"), (PLAIN, f"--name=a-{PLAIN} I")]
+)
+def test_a_password_that_is_given_again_is_hidden_again(container, password, rest):
+    assert password not in container.run("--", *f"docker run -e DB_PASSWORD={password} {rest}".split())[1]
+
+
+def test_no_error_points_out_an_ordinary_word(container):
+    assert "pytorch.env" in container.refusal("--", *"docker run -e PASSWORD=pytorch --env-file pytorch.env I".split())

@@ -26,6 +26,26 @@ def traffic_class(environment):
 """
 
 
+OF_THE_CONFIG = """
+from preflight.api import check, fail
+
+@check("site.gpus", blame="container", rests_on=["%s"])
+def gpus(container_spec):
+    return fail(f"the host has {container_spec.host_gpus}", "", fixes=[])
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "status", "text"),
+    [("shm", "fail", "the host has 8"), ("memlock", "warn", "not certain"), ("memlok", "unknown", "did you mean")],
+)
+def test_a_plugin_sees_the_config_and_says_what_it_rests_on(container, tmp_path, setting, status, text):
+    folder = tree(tmp_path / "checks", {"own.py": OF_THE_CONFIG % setting})
+    results = container.report("--checks-dir", folder, *LINE)["results"]
+    (own,) = (each for each in results if each["id"] in ("site.gpus", "plugin.own"))
+    assert own["status"] == status and text in own["summary"]
+
+
 def under(container, policy, *arguments, **settings):
     return container.report("--config", container.saved(policy, "site.toml"), *arguments, **settings)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from preflight.containers.readers.line import Line, read_line
 from preflight.findings.results import Report
@@ -13,7 +13,8 @@ from preflight.text import listed, quote
 from preflight.text.redaction import Secret, find_secrets, is_secret_name
 
 # A shorter secret would be found again in harmless words.
-_SHORTEST_REPEATED, _SHORTEST_OF_THE_CALLER = 6, 12
+_SHORTEST_REPEATED, _SHORTEST_UNIQUE = 6, 12
+_NAME = r"[a-z]+[0-9]*([-_./:][a-z0-9]+)*"
 _MOST_REPEATED = 100
 
 
@@ -23,7 +24,7 @@ def with_command(report: Report, words: Sequence[str], caller: Mapping[str, str]
     # Each word is text, the name of a variable, text, and so on.
     pieces = [[word] for word in words]
     names: dict[str, str] = {}
-    for secret in _secrets(words, caller):
+    for secret in _secrets(read_line(words, caller), caller):
         word = words[secret.word]
         value = word[secret.start : secret.end]
         if value not in names:
@@ -48,8 +49,14 @@ def with_command(report: Report, words: Sequence[str], caller: Mapping[str, str]
 
 def secret_values(words: Sequence[str]) -> dict[str, str]:
     """As variables, for `redact`."""
-    found = find_secrets(words)[:_MOST_REPEATED]
-    return {f"SECRET_{at}": words[each.word][each.start : each.end] for at, each in enumerate(found)}
+    named = find_secrets(words)
+    values = (each for each in _values(words, named) if _repeats(each, words, named, range(len(words))) is not None)
+    return {f"SECRET_{at}": value for at, value in enumerate(values)}
+
+
+def _values(words: Sequence[str], secrets: Sequence[Secret]) -> list[str]:
+    values = (words[each.word][each.start : each.end] for each in secrets[:_MOST_REPEATED])
+    return [value for value in values if len(value) >= _SHORTEST_REPEATED]
 
 
 def _passed_by_name(line: Line, caller: Mapping[str, str]) -> tuple[tuple[str, ...], list[str]]:
@@ -65,20 +72,36 @@ def _passed_by_name(line: Line, caller: Mapping[str, str]) -> tuple[tuple[str, .
     return (tuple(words), names) if is_same else (line.words, [])
 
 
-def _secrets(words: Sequence[str], caller: Mapping[str, str]) -> list[Secret]:
-    """Also where one stands again, or the caller's own stands, under a name that does not give it away."""
-    found = find_secrets(words)
-    values = [value for value in secret_values(words).values() if len(value) >= _SHORTEST_REPEATED]
-    values += (
-        value for name, value in caller.items() if is_secret_name(name) and len(value) >= _SHORTEST_OF_THE_CALLER
+def _repeats(value: str, words: Sequence[str], found: Sequence[Secret], data: Collection[int]) -> list[Secret] | None:
+    """Where a secret stands again, or None for an ordinary word. `data` are the words that hand values to the job.
+
+    To hide an ordinary word, such as `pytorch` in the image's name, would tell that it is the password. So one that
+    may be there by chance is hidden only if it is a whole value in `data` each time.
+    """
+    own = {(each.word, each.start) for each in found}
+    places = [
+        (at, again)
+        for at, word in enumerate(words)
+        for again in re.finditer(re.escape(value), word)
+        if (at, again.start()) not in own
+    ]
+    may_be_chance = len(value) < _SHORTEST_UNIQUE or (len(value) < 2 * _SHORTEST_UNIQUE and re.fullmatch(_NAME, value))
+    edges = (
+        words[at][again.start() - 1 : again.start()] + words[at][again.end() : again.end() + 1] for at, again in places
     )
-    for value in dict.fromkeys(values):
-        found += (
-            Secret(at, *again.span(), "")
-            for at, word in enumerate(words)
-            if value in word
-            for again in re.finditer(re.escape(value), word)
-        )
+    if may_be_chance and (any(at not in data for at, _ in places) or re.search(r"[\w./-]", "".join(edges))):
+        return None
+    return [Secret(at, *again.span(), "") for at, again in places]
+
+
+def _secrets(line: Line, caller: Mapping[str, str]) -> list[Secret]:
+    """Also where one stands again, or the caller's own stands, under a name that does not give it away."""
+    words, named = line.words, find_secrets(line.words)
+    values = _values(words, named)
+    values += (value for name, value in caller.items() if is_secret_name(name) and len(value) >= _SHORTEST_UNIQUE)
+    data = {*range(line.program_at), *range(line.command_at + 1, len(words))}
+    data.update(option.end - 1 for option in line.options.every("env", "export", "label"))
+    found = named + [each for value in dict.fromkeys(values) for each in _repeats(value, words, named, data) or ()]
     apart: list[Secret] = []
     for secret in sorted(found, key=lambda each: (each.word, each.start)):
         if apart and apart[-1].word == secret.word and secret.start < apart[-1].end:
