@@ -13,9 +13,9 @@ from preflight.facts.rdma import Rdma
 from preflight.facts.software import Python
 from preflight.findings import Finding, ok, warn
 from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, Together, UnsetVariable
-from preflight.predict.fabric import Fabric, Hca
+from preflight.predict.fabric import Fabric
 from preflight.predict.nccl_settings import ENVIRONMENT, Setting, Settings
-from preflight.predict.port_roles import COMPUTE, are_spare
+from preflight.predict.port_roles import COMPUTE, Hca, are_spare
 from preflight.predict.premises import NCCL, RANKS, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import listed, quote

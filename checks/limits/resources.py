@@ -69,12 +69,8 @@ def memlock(
     tried = verbs.devices if isinstance(verbs, Verbs) else ()
     if soft >= CONNECTION_BYTES or any(not (each.open_error or each.register_error) for each in tried):
         return warn("RDMA may run out of memory to pin", observed, "unlimited", fixes=fixes)
-    return fail(
-        'NCCL cannot register its buffers: "ibv_reg_mr failed: Cannot allocate memory"',
-        observed,
-        "unlimited",
-        fixes=fixes,
-    ).unless(
+    summary = 'NCCL cannot register its buffers: "ibv_reg_mr failed: Cannot allocate memory"'
+    return fail(summary, observed, "unlimited", fixes=fixes).unless(
         (all(hca.lost for hca in ports) and "no RDMA device can be opened yet")
         or (not fabric.efa and fabric.overridden)
         or ((fabric.has_nvlink or not tried) and fabric.spared(ports))

@@ -16,16 +16,7 @@ from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, SetVariable, UnsetVariable
 from preflight.predict import nccl_names, nccl_settings, nccl_values
 from preflight.predict.cuda_versions import numbers
-from preflight.predict.nccl_settings import (
-    CONF_FILE_SINCE,
-    NcclVersion,
-    Setting,
-    Settings,
-    definitions,
-    files_read,
-    meant,
-    strtoll,
-)
+from preflight.predict.nccl_settings import NcclVersion, Setting, Settings, definitions, files_read, meant, strtoll
 from preflight.predict.premises import NCCL, SETTINGS
 from preflight.text import dotted, listed
 from preflight.text.spelling import nearest
@@ -94,8 +85,8 @@ def config(nccl_files: NcclFiles, environment: Environment, nccl_version: NcclVe
     Windows line ends all change the name or the value. The first definition wins.
     """
     named, version = environment.variables.get("NCCL_CONF_FILE"), nccl_version.number
-    if named and (version < CONF_FILE_SINCE or nccl_files.named is None):
-        is_old = version < CONF_FILE_SINCE
+    is_old = version < nccl_settings.CONF_FILE_SINCE
+    if named and (is_old or nccl_files.named is None):
         cause = f"NCCL {dotted(version)} is older than that variable" if is_old else "it cannot be opened"
         fix = Advice("Move its lines to ~/.nccl.conf.") if is_old else UnsetVariable("NCCL_CONF_FILE")
         return warn("NCCL will not read NCCL_CONF_FILE", f"{named}: {cause}", fixes=[fix])
@@ -116,10 +107,8 @@ def _faults(file: ConfigFile, version: tuple[int, ...]) -> Iterator[tuple[str, s
     if any("\0" in line for line in file.lines):
         yield f"{file.path} is UTF-16, of which NCCL reads nothing", f"Save {file.path} as UTF-8."
     if any("\r…" in line for line in file.lines):
-        yield (
-            f"{file.path} ends its lines with CR alone, so NCCL reads one line",
-            f"Save {file.path} with LF line ends.",
-        )
+        fault = f"{file.path} ends its lines with CR alone, so NCCL reads one line"
+        yield fault, f"Save {file.path} with LF line ends."
         return
     first: dict[str, str] = {}
     for name, value, origin in definitions(file, version):
@@ -132,10 +121,8 @@ def _faults(file: ConfigFile, version: tuple[int, ...]) -> Iterator[tuple[str, s
         elif value != meant(value) and not is_number:
             yield f"{origin} gives {name} the value {value!r}", mend
         elif first.setdefault(name, value) != value:
-            yield (
-                f"{origin} is ignored, since an earlier line sets {name}",
-                f"Keep one line for {name} in {file.path}.",
-            )
+            fault = f"{origin} is ignored, since an earlier line sets {name}"
+            yield fault, f"Keep one line for {name} in {file.path}."
 
 
 @check("nccl.renamed", blame="job")

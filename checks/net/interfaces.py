@@ -14,12 +14,13 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, HostNetwork, SetVariable, UnsetVariable
 from preflight.predict.addresses import describe, is_loopback, span
-from preflight.predict.fabric import Fabric, Hca, Transport
+from preflight.predict.fabric import Fabric, Transport
 from preflight.predict.gloo import Gloo
 from preflight.predict.interfaces import best_interface, flaw
 from preflight.predict.name_list import naming
 from preflight.predict.nccl_settings import Settings, meant
 from preflight.predict.nccl_sockets import Sockets
+from preflight.predict.port_roles import Hca
 from preflight.predict.premises import GLOO, NCCL, NODES, SETTINGS, TORCH
 from preflight.predict.rendezvous import names_loopback
 from preflight.text import listed, quote
@@ -33,6 +34,11 @@ _OLDER_NCCL = "an NCCL before 2.28.3 would choose otherwise, and the job's was n
 def _use_for_nccl(network: Network, *names: str | None) -> Fix:
     wanted, present = list(filter(None, names)), (each.interface for each in network.addresses)
     return SetVariable("NCCL_SOCKET_IFNAME", naming(wanted, present)) if wanted else _NO_INTERFACE
+
+
+def _may_be_reached(problem: str, job: Job) -> str | bool:
+    is_mild = problem in ("link-local", "a bridge")
+    return is_mild or (names_loopback(job) and "with a loopback master the nodes may share this machine")
 
 
 def _on_offer(network: Network, asked: str = "") -> str:
@@ -114,11 +120,7 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
         f"NCCL picks {describe(address)}, which is {problem}",
         "an interface on the network that the nodes share",
         fixes=[_use_for_nccl(network, best_interface(network, known(routing)))],
-    ).unless(
-        problem in ("link-local", "a bridge")
-        or (names_loopback(multi_node) and "with a loopback master the nodes may share this machine")
-        or (not sockets.certain and _OLDER_NCCL)
-    )
+    ).unless(_may_be_reached(problem, multi_node) or (not sockets.certain and _OLDER_NCCL))
 
 
 @check("net.nccl_route", blame="job", after=["net.nccl_address", "net.master"], per_network=True)
@@ -134,11 +136,8 @@ def nccl_route(multi_node: Job, sockets: Sockets, network: Network, routing: Rou
     name = sockets.bootstrap.interface.partition(":")[0]
     if name in routing.to_master:
         return ok(f"{name} has a route to the master")
-    if (
-        name.startswith("ib")
-        or routing.kinds.get(name) == "ipoib"
-        or name in _interfaces_of(getattr(fabric, "used", ()))
-    ):
+    is_ipoib = name.startswith("ib") or routing.kinds.get(name) == "ipoib"
+    if is_ipoib or name in _interfaces_of(getattr(fabric, "used", ())):
         return skip(f"{name} is on the fabric, which need not lead to the master")
     if name == "lo":
         return skip("an address on lo is announced over the node's other interfaces")
@@ -209,10 +208,7 @@ def subnets(
 
 
 def _has_rule(address: Address, routing: Routing) -> bool:
-    return any(
-        selector == address.interface or selector.partition("/")[0] == address.ip
-        for selector in routing.policy_selectors
-    )
+    return any(each == address.interface or each.partition("/")[0] == address.ip for each in routing.policy_selectors)
 
 
 @check(
@@ -294,11 +290,7 @@ def gloo_interface(environment: Environment, gloo: Gloo, network: Network, routi
     per_network=True,
 )
 def gloo_address(
-    multi_node: Job,
-    gloo: Gloo,
-    network: Network,
-    own_name: Fact[OwnName],
-    routing: Fact[Routing],
+    multi_node: Job, gloo: Gloo, network: Network, own_name: Fact[OwnName], routing: Fact[Routing]
 ) -> Finding:
     """Other nodes can reach the address that Gloo listens on.
 
@@ -324,7 +316,4 @@ def gloo_address(
         "an address on the network that the nodes share",
         fixes=[SetVariable("GLOO_SOCKET_IFNAME", best) if best else _NO_INTERFACE],
         blame="job" if gloo.by_name else None,
-    ).unless(
-        problem in ("link-local", "a bridge")
-        or (names_loopback(multi_node) and "with a loopback master the nodes may share this machine")
-    )
+    ).unless(_may_be_reached(problem, multi_node))

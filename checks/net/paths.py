@@ -109,9 +109,7 @@ def master(job: Job, paths: dict[str, Fact[Path]], runtime: Runtime, environment
     if not isinstance(path, Path):
         return unknown(path[0])
     if path.outcome in ("open", "refused"):
-        return ok(
-            f"{job.master} is open" if path.outcome == "open" else f"{job.master} is refused, as before any launch"
-        )
+        return ok(f"{job.master} is {path.outcome}" + ", as before any launch" * (path.outcome == "refused"))
     is_up = "SLURMD_NODENAME" in environment.variables and not path.lookup.temporary
     is_denied = path.outcome == "unresolvable" and not (path.lookup.temporary or runtime.contained or job.min_nodes)
     return fail(
@@ -236,8 +234,8 @@ def local_firewall(
             f"ports {listed(dict.fromkeys(ports for _, ports, _ in shut))} open to the job's nodes",
             fixes=[together(_accept(chain, f"{_peers(each)} tcp dport {ports}") for each, ports, chain in shut)],
         )
-    if firewall.legacy_tables or not all(each.certain for each in fates.values()):
-        return unknown(
-            "iptables-legacy is in use" if firewall.legacy_tables else "the rules depend on more than is modelled"
-        )
+    if firewall.legacy_tables:
+        return unknown("iptables-legacy is in use")
+    if not all(each.certain for each in fates.values()):
+        return unknown("the rules depend on more than is modelled")
     return ok(f"no local rule drops ports {low}-{high}") if fates else skip("the job has no address to listen on")

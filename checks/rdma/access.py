@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from preflight.facts import Fact, Failed, known
 from preflight.facts.container import EFA_RESOURCE, ContainerSpec
@@ -13,9 +13,8 @@ from preflight.facts.software import NetPlugin
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable, Together
-from preflight.predict.fabric import NODE_STAGES, Fabric, Hca
-from preflight.predict.inventory import active_ports
-from preflight.predict.port_roles import COMPUTE, POSSIBLE, is_efa, port_roles
+from preflight.predict.fabric import NODE_STAGES, Fabric
+from preflight.predict.port_roles import COMPUTE, POSSIBLE, Hca, port_roles
 from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
@@ -32,8 +31,7 @@ _STAGE_WORDS = {
 }
 
 
-def _ports(hcas: Iterable[Hca]) -> str:
-    hcas = list(hcas)
+def _ports(hcas: Sequence[Hca]) -> str:
     return f"{counted(len(hcas), 'active port')} ({listed(hcas, 4)})"
 
 
@@ -58,25 +56,23 @@ def _remaining(fabric: Fabric) -> list[Hca]:
 
 def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
     """The finding for a container that lists none of its host's devices."""
-    rdma = known(host.rdma)
-    roles = port_roles(rdma, host.nvml, host.pci, host.routing)
-    efa = sum(map(is_efa, rdma.devices)) if rdma else 0
+    hcas = port_roles(known(host.rdma), host.nvml, host.pci, host.routing)
     for role in (COMPUTE, POSSIBLE):
-        if names := [port.rpartition(":")[0] for port in active_ports(rdma) if roles.get(port) == role]:
+        if lost := [hca for hca in hcas if hca.active and hca.role == role]:
+            names = listed(dict.fromkeys(hca.device.name for hca in lost))
             return fail(
                 going_without(fabric, ()),
-                f"the host has {listed(dict.fromkeys(names))} active; the container lists no RDMA device",
+                f"the host has {names} active; the container lists no RDMA device",
                 "the host's devices",
-                fixes=[_PASS_DEVICES._replace(efa=efa), _settle_for_tcp(fabric)],
-            ).aside(fabric.spared(()) if role == POSSIBLE or fabric.has_nvlink else None)
+                fixes=[_PASS_DEVICES._replace(efa=sum(hca.is_efa for hca in hcas)), _settle_for_tcp(fabric)],
+            ).aside(fabric.spared(lost))
     return None
 
 
 def _of_another_kind(resources: Sequence[str], fabric: Fabric) -> Finding | None:
     """The finding for a pod that asks for EFA where the node has InfiniBand or RoCE, or the other way round."""
-    is_efa_node = fabric.efa and not any(hca.role == COMPUTE for hca in fabric.ports)
     wrong = [
-        name for name in resources if (not fabric.efa if name == EFA_RESOURCE else is_efa_node and "efa" not in name)
+        name for name in resources if (not fabric.efa if name == EFA_RESOURCE else fabric.is_efa and "efa" not in name)
     ]
     if not wrong:
         return None
@@ -134,7 +130,7 @@ def devices(
     if container_spec and (mismatch := _of_another_kind(container_spec.rdma_resources, fabric)):
         return mismatch
     if _is_no_loss(lost, wanted):
-        return ok(f"{_ports(hca for hca in wanted if hca not in lost)} can be opened")
+        return ok(f"{_ports([hca for hca in wanted if hca not in lost])} can be opened")
     if forgot_gpus(container_spec, multi_node, shape):
         return GPUS_COME_FIRST
     stage, passing = lost[0].lost, _PASS_DEVICES._replace(efa=len(fabric.efa))
@@ -170,7 +166,7 @@ def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Findin
         return unknown(verbs.failed)
     lost = [hca for hca in wanted if hca.lost]
     if _is_no_loss(lost, wanted):
-        return ok(f"libibverbs opens {_ports(hca for hca in wanted if not hca.lost)}")
+        return ok(f"libibverbs opens {_ports([hca for hca in wanted if not hca.lost])}")
     install = [Advice("apt-get install libibverbs1 ibverbs-providers"), Advice("dnf install libibverbs")]
     summary = going_without(fabric, _remaining(fabric))
     if not isinstance(verbs, Verbs):
@@ -205,7 +201,7 @@ def registration(job_fabric: Fabric, verbs: Verbs, shape: Shape) -> Finding:
         fixes=[Advice("Look at the rdma cgroup's limits and at `dmesg`; if both are clear, reboot.", "reboot")],
     ).unless(
         job_fabric.overridden
-        or (job_fabric.has_nvlink and job_fabric.spared(()))
+        or job_fabric.nvlink_doubt
         or (len(names) - len(errors) >= shape.ranks and "the ranks may use only the other devices")
     )
 
@@ -222,22 +218,18 @@ def efa(multi_node: Job, fabric: Fabric, net_plugin: NetPlugin | None) -> Findin
     """
     if not fabric.efa or fabric.tcp_meant or any(hca.role == COMPUTE for hca in fabric.used):
         return skip("the job does not depend on EFA")
-    if net_plugin and net_plugin.kind == "ofi" and not net_plugin.missing_libraries:
-        return ok(f"{net_plugin.path} drives {counted(len(fabric.efa), 'EFA device')}")
     if net_plugin and net_plugin.kind == "ofi":
+        if not net_plugin.missing_libraries:
+            return ok(f"{net_plugin.path} drives {counted(len(fabric.efa), 'EFA device')}")
         observed = f"{net_plugin.path} needs {listed(net_plugin.missing_libraries)}, which the loader does not find"
     else:
         observed = f"{counted(len(fabric.efa), 'EFA device')}, and no aws-ofi-nccl on the loader's path"
     line = "export LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib:/opt/amazon/efa/lib:$LD_LIBRARY_PATH"
-    return (
-        fail(
-            "NCCL will not use EFA" + ", and will fall back to TCP" * (fabric.falls_to_tcp and not fabric.used),
-            observed,
-            fixes=[
-                Advice(f"Install aws-ofi-nccl with AWS's EFA installer, then: {line}"),
-                SetVariable("NCCL_NET", "Socket"),
-            ],
-        )
-        .unless(net_plugin is not None and net_plugin.kind == "other" and fabric.overridden)
-        .aside(fabric.spared(fabric.efa))
+    install = Advice(f"Install aws-ofi-nccl with AWS's EFA installer, then: {line}")
+    finding = fail(
+        "NCCL will not use EFA" + ", and will fall back to TCP" * (fabric.falls_to_tcp and not fabric.used),
+        observed,
+        fixes=[install, SetVariable("NCCL_NET", "Socket")],
     )
+    is_other = net_plugin is not None and net_plugin.kind == "other"
+    return finding.unless(is_other and fabric.overridden).aside(fabric.spared(fabric.efa))

@@ -16,10 +16,10 @@ from preflight.findings.fixes import Advice, Fix, SetVariable
 from preflight.predict import gids
 from preflight.predict.addresses import roce_mtu
 from preflight.predict.cuda_versions import numbers
-from preflight.predict.fabric import Fabric, Hca, Transport
+from preflight.predict.fabric import Fabric, Transport
 from preflight.predict.name_list import Entry, naming
 from preflight.predict.nccl_settings import NcclVersion, Settings
-from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, SWITCH
+from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, SWITCH, Hca, top_rate
 from preflight.predict.premises import NCCL, NODES, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import counted, dotted, listed, quote
@@ -84,7 +84,7 @@ def _is_missed(hca: Hca, fabric: Fabric) -> bool:
     """Naming a device asks for one working port of it, not for its unplugged second one."""
     if hca.named:
         has_sibling = any(other.device == hca.device for other in fabric.wanted)
-        return Entry(hca.device.name, hca.port.number) in fabric.names.entries or not has_sibling
+        return Entry(*hca.place) in fabric.names.entries or not has_sibling
     return hca.role in (COMPUTE, POSSIBLE) or (hca.role == SIDE and not fabric.wanted)
 
 
@@ -117,16 +117,13 @@ def selection(job_fabric: Fabric, settings: Settings) -> Finding:
         return finding.aside(job_fabric.spared(best)).unless(
             (names.excludes and "excluding them all may be meant") or job_fabric.overridden
         )
+    devices = {hca.device.name for hca in job_fabric.ports}
     exact = names._replace(exact=True)
-    whole_names = tuple(
-        entry for entry in names.entries if any(hca.device.name == entry.name for hca in job_fabric.ports)
-    )
+    whole = names._replace(entries=tuple(entry for entry in names.entries if entry.name in devices))
     swept = [
         hca
-        for hca in active
-        if whole_names
-        and names._replace(entries=whole_names).selects(hca.device.name, hca.port.number) == hca.selected
-        and exact.selects(hca.device.name, hca.port.number) != hca.selected
+        for hca in (active if whole.entries else ())
+        if whole.selects(*hca.place) == hca.selected != exact.selects(*hca.place)
     ]
     if not swept:
         return ok(f"NCCL_IB_HCA selects {listed(job_fabric.wanted)}")
@@ -158,10 +155,6 @@ def disabled(multi_node: Job, fabric: Fabric, transport: Fact[Transport]) -> Fin
     )
 
 
-def _top_rate(hcas: Iterable[Hca]) -> float:
-    return max(hca.port.gbps or 0 for hca in hcas)
-
-
 @check("rdma.link_layer", blame="job", after=["rdma.selection"])
 def link_layer(job_fabric: Fabric) -> Finding:
     """The ports in use are all InfiniBand or all RoCE.
@@ -172,14 +165,14 @@ def link_layer(job_fabric: Fabric) -> Finding:
     if not job_fabric.compute and any(hca.role == COMPUTE for hca in job_fabric.ports):
         return skip("the fabric is down")
     hcas = job_fabric.carrying
-    layers = Counter(hca.port.link_layer for hca in hcas)
+    layers = Counter(hca.layer for hca in hcas)
     if len(layers) < 2:
         return ok(f"all {next(iter(layers))}") if layers else skip("no port is in use")
     main = max(layers, key=lambda layer: (layers[layer], layer))
     return fail(
         'NCCL will mix InfiniBand and RoCE, and may fail with "device is incompatible"',
-        joined(f"{layer}: {listed(hca for hca in hcas if hca.port.link_layer == layer)}" for layer in layers),
-        fixes=[_use_only((hca for hca in hcas if hca.port.link_layer == main), job_fabric)],
+        joined(f"{layer}: {listed(hca for hca in hcas if hca.layer == layer)}" for layer in layers),
+        fixes=[_use_only((hca for hca in hcas if hca.layer == main), job_fabric)],
     ).unless("NCCL may route around the odd ports")
 
 
@@ -193,7 +186,7 @@ def rate(job_fabric: Fabric) -> Finding:
     hcas = [hca for hca in job_fabric.carrying if hca.role != SIDE] or job_fabric.carrying
     if not hcas or any(hca.port.gbps is None for hca in hcas):
         return unknown("a port's rate cannot be read") if hcas else skip("no port is in use")
-    top = _top_rate(hcas)
+    top = top_rate(hcas)
     slow = [hca for hca in hcas if hca.port.gbps != top]
     if not slow:
         return ok(f"{counted(len(hcas), 'port')} at {top:g} Gb/s")
@@ -226,7 +219,7 @@ def gid(job_fabric: Fabric, shape: Shape, settings: Settings, nccl_version: Nccl
         return unknown("the GID tables cannot be read") if hcas else skip("no port is in use")
     doubtful = None
     sound = sum(gids.gid_at(hca.port, gids.chosen_slot(hca.port, settings, version)) is not None for hca in readable)
-    for hca in sorted(readable, key=lambda hca: -(hca.port.gbps or 0)):
+    for hca in sorted(readable, key=lambda hca: -hca.rate):
         slot, better = gids.chosen_slot(hca.port, settings, version), gids.routable_slot(hca.port)
         entry = gids.gid_at(hca.port, slot)
         if "NCCL_IB_GID_INDEX" in settings and (version >= gids.AUTOMATIC_SINCE or better is None):
@@ -244,10 +237,10 @@ def gid(job_fabric: Fabric, shape: Shape, settings: Settings, nccl_version: Nccl
                 fixes=[fix],
             ).unless(
                 job_fabric.overridden
-                or (hca.port.link_layer == "InfiniBand" and "InfiniBand may not need it")
-                or ((hca.port.gbps or 0) < _top_rate(hcas) and "NCCL may pass over this slower port")
+                or (hca.layer == "InfiniBand" and "InfiniBand may not need it")
+                or (hca.rate < top_rate(hcas) and "NCCL may pass over this slower port")
                 or (sound >= shape.ranks and "the ranks may use only the other ports")
-                or (job_fabric.has_nvlink and job_fabric.spared(()))
+                or job_fabric.nvlink_doubt
             )
         if better is not None and (gids.is_link_local(entry) or entry.roce_version == 1):
             kind = "link-local" if gids.is_link_local(entry) else "RoCE v1"
@@ -263,14 +256,14 @@ def mtu(job_fabric: Fabric, network: Network) -> Finding:
     RoCE takes the largest of 256 to 4096 bytes that fits the interface, so 4200 and 9000 are the same to it,
     and 1500 gives 1024. Warns where ports differ, and where a port of 100 Gb/s or more is below 4096.
     """
-    hcas = [hca for hca in job_fabric.carrying if hca.port.link_layer == "Ethernet"]
+    hcas = [hca for hca in job_fabric.carrying if hca.layer == "Ethernet"]
     link_mtus = {address.interface: address.mtu for address in network.addresses if address.mtu}
     links = {hca: each.interface for hca in hcas for each in hca.port.gids or () if each.interface in link_mtus}
     if not links:
         return unknown("the RoCE ports' interfaces cannot be seen") if hcas else skip("no RoCE port is in use")
     sizes = {hca: roce_mtu(link_mtus[name]) for hca, name in links.items()}
     best = max(sizes.values())
-    small = [hca for hca, size in sizes.items() if size < best or (size < 4096 and (hca.port.gbps or 0) >= 100)]
+    small = [hca for hca, size in sizes.items() if size < best or (size < 4096 and hca.rate >= 100)]
     if not small:
         return ok(f"the RoCE MTU is {best}")
     lines = "; ".join(dict.fromkeys(f"ip link set {quote(links[hca])} mtu 4200" for hca in small))
@@ -311,8 +304,6 @@ def gpudirect(
         observed = f"NCCL {dotted(nccl_version.number)} does not look for {gpu_kernel.peer_memory[0]}"
         fix = Advice("Upgrade NCCL to 2.23.4 or later.")
     else:
-        observed, fix = (
-            "no peer memory module, and no DMA-BUF",
-            Advice("On the host, as root: modprobe nvidia-peermem"),
-        )
+        observed = "no peer memory module, and no DMA-BUF"
+        fix = Advice("On the host, as root: modprobe nvidia-peermem")
     return warn("RDMA will be staged through host memory", observed, fixes=[fix])

@@ -15,6 +15,7 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.predict import ucx as model
+from preflight.predict.inventory import active_ports
 from preflight.predict.nccl_settings import Setting, meant
 from preflight.predict.premises import SETTINGS
 from preflight.predict.shape import Shape
@@ -79,20 +80,15 @@ def values(
     Why a failure is certain: UCX does not start with a value that it cannot parse (`src/ucs/config/parser.c`). Open
     MPI then goes on without UCX (`pml_ucx_component.c`), so this fails only an MPI job with `OMPI_MCA_pml=ucx`.
     """
-    for setting in (ucx_settings[name] for name in _SWITCHES if name in ucx_settings):
+    invalid, doubt = 'UCX will not start: "Invalid value"', _unused(job, ucx, environment)
+    for setting in filter(None, map(ucx_settings.get, _SWITCHES)):
         if setting.value.lower() not in _SWITCH_VALUES:
             better = "y" if meant(setting.value).lower() in ("true", "y", "yes", "1", "on") else "n"
-            return fail(
-                'UCX will not start: "Invalid value"',
-                str(setting),
-                "y, n or try",
-                fixes=[SetVariable(setting.name, better)],
-            ).unless(_unused(job, ucx, environment))
-    for setting in (ucx_settings[name] for name in _SIZES if name in ucx_settings):
+            return fail(invalid, str(setting), "y, n or try", fixes=[SetVariable(setting.name, better)]).unless(doubt)
+    for setting in filter(None, map(ucx_settings.get, _SIZES)):
         if not all(re.fullmatch(_SIZE, part) for part in setting.value.split(",")):
             expected = "a size such as 8k, or auto or inf"
-            finding = fail('UCX will not start: "Invalid value"', str(setting), expected, fixes=[remove(setting)])
-            return finding.unless(_unused(job, ucx, environment))
+            return fail(invalid, str(setting), expected, fixes=[remove(setting)]).unless(doubt)
     if "UCX_ALLOC" in ucx_settings and "md" not in ucx_settings["UCX_ALLOC"].value:
         setting = ucx_settings["UCX_ALLOC"]
         return warn("UCX's shared memory transports may crash", f"{setting} leaves out md", fixes=[remove(setting)])
@@ -134,23 +130,18 @@ def transports(
             f"{setting} leaves nothing that {'reaches another node' if job.nnodes > 1 else 'has a device here'}",
             fixes=[remove(setting)],
         ).unless(_unused(job, ucx, environment))
-    strange = [
-        each for each in model.transport_entries(setting.value) if each.lstrip("\\") not in model.TRANSPORT_NAMES
-    ]
+    entries = model.transport_entries(setting.value)
+    strange = [each for each in entries if each.lstrip("\\") not in model.TRANSPORT_NAMES]
     if strange:
         right = {each: nearest(meant(each).lower(), model.TRANSPORT_NAMES) for each in strange}
         mended = re.sub(r"[^,^][^,]*", lambda entry: right.get(entry[0]) or entry[0], setting.value)
         fix = SetVariable("UCX_TLS", mended) if all(right.values()) and mended != setting.value else remove(setting)
-        return warn(
-            "UCX does not know a transport that UCX_TLS names",
-            f"{listed(map(repr, strange))} in {setting}",
-            fixes=[fix],
-        )
+        observed = f"{listed(map(repr, strange))} in {setting}"
+        return warn("UCX does not know a transport that UCX_TLS names", observed, fixes=[fix])
     if "cuda_copy" not in enabled and _may_carry_gpu_buffers(job, shape, enabled):
         fix = remove(setting) if setting.value.startswith("^") else SetVariable("UCX_TLS", f"{setting.value},cuda")
-        return warn(
-            "UCX will crash if MPI or the job hands it a GPU buffer", f"{setting} leaves out cuda_copy", fixes=[fix]
-        )
+        observed = f"{setting} leaves out cuda_copy"
+        return warn("UCX will crash if MPI or the job hands it a GPU buffer", observed, fixes=[fix])
     return ok(f"{setting} will do")
 
 
@@ -170,34 +161,23 @@ def devices(
     value = ucx_settings.text("UCX_NET_DEVICES") or "all"
     if value == "all":
         return skip("UCX_NET_DEVICES is not set")
-    version = getattr(ucx, "version", None)
-    ports = [
-        f"{each.name}:{port.number}"
-        for each in (rdma.devices if rdma else ())
-        for port in each.ports
-        if port.state == "ACTIVE"
-    ]
-    present = [*ports, *dict.fromkeys(address.interface for address in network.addresses if address.running)]
+    setting, version = ucx_settings["UCX_NET_DEVICES"], getattr(ucx, "version", None)
+    present = [*active_ports(rdma), *dict.fromkeys(each.interface for each in network.addresses if each.running)]
     if value.startswith("^") and (version is None or version >= (1, 21)):
-        return ok(f"{ucx_settings['UCX_NET_DEVICES']} only excludes")
+        return ok(f"{setting} only excludes")
     entries = [entry for entry in value.split(",") if entry]
     missing = [entry for entry in entries if not any(model.selects_device(entry, each, version) for each in present)]
     if not missing:
         return ok(f"{listed(entries)} present")
     wanted = [meant(entry) for entry in meant(value).split(",")]
     completed = [each for each in present if each in wanted or each.partition(":")[0] in wanted]
+    has_others = len(missing) < len(entries)
     return fail(
-        "UCX will go without a device that it was given"
-        if len(missing) < len(entries)
-        else "UCX will find no network device",
-        f"{ucx_settings['UCX_NET_DEVICES']}: there is no {listed(missing)}",
+        "UCX will go without a device that it was given" if has_others else "UCX will find no network device",
+        f"{setting}: there is no {listed(missing)}",
         f"some of {listed(present)}",
-        fixes=[
-            SetVariable("UCX_NET_DEVICES", ",".join(completed))
-            if completed
-            else remove(ucx_settings["UCX_NET_DEVICES"])
-        ],
-    ).unless(len(missing) < len(entries) or job.nnodes == 1 or _unused(job, ucx, environment))
+        fixes=[SetVariable(setting.name, ",".join(completed)) if completed else remove(setting)],
+    ).unless(has_others or job.nnodes == 1 or _unused(job, ucx, environment))
 
 
 @check("ucx.host_settings", blame="container")

@@ -9,39 +9,19 @@ from preflight.facts import Absent, Fact, Failed
 from preflight.facts.gpu import GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.network import Routing
-from preflight.facts.rdma import Rdma, RdmaDevice, RdmaPort, Verbs
+from preflight.facts.rdma import Rdma, RdmaDevice, Verbs
 from preflight.facts.software import NetPlugin
 from preflight.predict import name_list
 from preflight.predict.name_list import NameList
 from preflight.predict.nccl_settings import NcclVersion, Setting, Settings
 from preflight.predict.nccl_sockets import Sockets
-from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, gpu_count, is_efa, port_roles
+from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, Hca, gpu_count, port_roles
 
-_PCI_ORDER = "NCCL_IB_DEVICE_PCI_ORDER"
 _OFI_NAMES = ("libfabric", "aws libfabric", "ofi")
 # The largest NVLink domain that is sold, NVL72.
 _DOMAIN_GPUS = 72
 # The stages at which a device is lost before its ports are looked at, in the order that they are passed.
 NODE_STAGES = ("no module", "missing", "denied", "broken")
-
-
-class Hca(NamedTuple):
-    device: RdmaDevice
-    port: RdmaPort
-    # NCCL_IB_HCA lets it through; and names this very port
-    selected: bool
-    named: bool
-    # one of the stages, or empty
-    lost: str
-    # as in port_roles
-    role: str
-
-    def __str__(self) -> str:
-        return f"{self.device.name}:{self.port.number}"
-
-    @property
-    def active(self) -> bool:
-        return self.port.state == "ACTIVE"
 
 
 class Fabric(NamedTuple):
@@ -88,13 +68,20 @@ class Fabric(NamedTuple):
         # A GPU takes the widest path. To a lone adapter on the other socket, that may be narrower than to a slow one.
         return tuple(hca for hca in hcas if hca in best or (hca.role == SIDE and len(best) == 1))
 
+    @property
+    def is_efa(self) -> bool:
+        return bool(self.efa) and not any(hca.role == COMPUTE for hca in self.ports)
+
+    @property
+    def nvlink_doubt(self) -> str:
+        return "nodes of one NVLink domain need no adapter" if self.has_nvlink else ""
+
     def spared(self, lost: Iterable[Hca]) -> str:
         """Why the job may be no worse off without these ports, or empty."""
         if self.required_by and not self.used:
             return ""
-        if self.has_nvlink:
-            return "nodes of one NVLink domain need no adapter"
-        return "" if any(hca.role == COMPUTE for hca in lost) else "these ports may not be meant for the job's traffic"
+        is_fabric = any(hca.role == COMPUTE for hca in lost)
+        return self.nvlink_doubt or ("" if is_fabric else "these ports may not be meant for the job's traffic")
 
 
 def _foremost(hcas: Sequence[Hca]) -> tuple[Hca, ...]:
@@ -117,19 +104,15 @@ def fabric(
     version = nccl_version.number
     most = 32 if version > (2, 18, 3) else 16
     names = name_list.parse(settings.text("NCCL_IB_HCA") or "", most, version)
-    roles = port_roles(rdma, nvml, pci, routing)
     hcas = []
-    for device in _in_order(rdma, verbs, version >= (2, 29, 7) and bool(settings.integer(_PCI_ORDER, 1))):
-        for port in device.ports:
-            if role := roles.get(f"{device.name}:{port.number}"):
-                named = names.spells_out(device.name, port.number)
-                # Whoever names a port means it to be the job's fabric.
-                role = COMPUTE if named and role in (POSSIBLE, SIDE) else role
-                hcas.append(
-                    Hca(device, port, names.selects(device.name, port.number), named, _lost(device, verbs), role)
-                )
-    efa = tuple(hca for hca in hcas if is_efa(hca.device))
-    ports = tuple(hca for hca in hcas if not is_efa(hca.device))
+    by_pci = version >= (2, 29, 7) and bool(settings.integer("NCCL_IB_DEVICE_PCI_ORDER", 1))
+    for hca in _in_order(port_roles(rdma, nvml, pci, routing), verbs, by_pci):
+        selected, named = names.selects(*hca.place), names.spells_out(*hca.place)
+        # Whoever names a port means it to be the job's fabric.
+        role = COMPUTE if named and hca.role in (POSSIBLE, SIDE) else hca.role
+        hcas.append(hca._replace(role=role, selected=selected, named=named, lost=_lost(hca.device, verbs)))
+    efa = tuple(hca for hca in hcas if hca.is_efa)
+    ports = tuple(hca for hca in hcas if not hca.is_efa)
 
     # Images ship aws-ofi-nccl for any machine. It drives EFA and Slingshot, and leaves InfiniBand and RoCE to NCCL.
     plugin, has_verbs_fabric = _working(net_plugin), any(hca.role == COMPUTE for hca in ports)
@@ -159,18 +142,16 @@ def _has_nvlink(nvml: Fact[Nvml], gpu_kernel: Fact[GpuKernel], settings: Setting
     return bool(is_member and is_allowed and getattr(gpu_kernel, "imex_channels", True))
 
 
-def _in_order(rdma: Rdma | None, verbs: Fact[Verbs], by_pci: bool) -> list[RdmaDevice]:
-    listed = {device.name: at for at, device in enumerate(verbs.devices)} if isinstance(verbs, Verbs) else {}
-    devices = sorted(rdma.devices if rdma else (), key=lambda device: listed.get(device.name, len(listed)))
+def _in_order(hcas: list[Hca], verbs: Fact[Verbs], by_pci: bool) -> list[Hca]:
+    listed = {device.name: at for at, device in enumerate(getattr(verbs, "devices", ()))}
+    hcas = sorted(hcas, key=lambda hca: listed.get(hca.device.name, len(listed)))
     if by_pci:
-        devices.sort(key=lambda device: (not device.pci_path, device.pci_path.rpartition("/")[2]))
-    return devices
+        hcas.sort(key=lambda hca: (not hca.device.pci_path, hca.device.pci_path.rpartition("/")[2]))
+    return hcas
 
 
 def _lost(device: RdmaDevice, verbs: Fact[Verbs]) -> str:
-    seen = (
-        next((each for each in verbs.devices if each.name == device.name), None) if isinstance(verbs, Verbs) else None
-    )
+    seen = next((each for each in getattr(verbs, "devices", ()) if each.name == device.name), None)
     if seen and not seen.open_error:
         return ""
     if device.access in NODE_STAGES:
@@ -188,7 +169,7 @@ def job_fabric(multi_node: Job, fabric: Fabric) -> Fact[Fabric]:
     """The fabric, for checks that apply only where the job means to cross it."""
     if not fabric.ports:
         return Absent("no InfiniBand or RoCE port")
-    if fabric.efa and not any(hca.role == COMPUTE for hca in fabric.ports):
+    if fabric.is_efa:
         return Absent("the node's fabric is EFA")
     return Absent(f"{fabric.tcp_meant} says that TCP is meant") if fabric.tcp_meant else fabric
 

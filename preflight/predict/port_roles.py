@@ -40,13 +40,24 @@ _SWITCH_FUNCTIONS = 4
 _BLACKWELL = 10
 
 
-class _Port(NamedTuple):
+class Hca(NamedTuple):
+    """One port of an adapter. The fields after the role are about one job, and `fabric` fills them in."""
+
     device: RdmaDevice
     port: RdmaPort
+    role: str = SIDE
+    # NCCL_IB_HCA lets it through; and names this very port
+    selected: bool = True
+    named: bool = False
+    # the stage at which the job loses it, or empty
+    lost: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.device.name}:{self.port.number}"
 
     @property
-    def name(self) -> str:
-        return f"{self.device.name}:{self.port.number}"
+    def place(self) -> tuple[str, int]:
+        return self.device.name, self.port.number
 
     @property
     def slot(self) -> str:
@@ -71,66 +82,61 @@ class _Port(NamedTuple):
         return self.port.state in ("ACTIVE", "INIT", "ARMED")
 
     @property
-    def is_active(self) -> bool:
+    def active(self) -> bool:
         return self.port.state == "ACTIVE"
+
+    @property
+    def is_efa(self) -> bool:
+        return self.device.driver == "efa" or self.device.name.startswith("efa_")
 
     def is_called(self, prefixes: tuple[str, ...]) -> bool:
         return self.device.name.startswith(prefixes) or self.device.driver.startswith(prefixes)
 
 
-def is_efa(device: RdmaDevice) -> bool:
-    return device.driver == "efa" or device.name.startswith("efa_")
+def port_roles(rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci], routing: Fact[Routing]) -> list[Hca]:
+    """Every InfiniBand, RoCE and EFA port, with its role."""
+    every = [Hca(device, port) for device in (rdma.devices if rdma else ()) for port in device.ports]
+    every = [each for each in every if each.is_efa or each.layer in (_INFINIBAND, "Ethernet")]
+    roles = dict.fromkeys(_switch_ports(every, nvml), SWITCH)
+    roles |= {each: CLOUD for each in every if each.is_called(_CLOUD_NAMES)}
+    roles |= {each: COMPUTE for each in every if each.is_efa}
+    rest = [each for each in every if each not in roles]
+    roles |= _fabric_roles(rest, gpu_count(nvml, pci), known(routing), any(each.is_efa for each in every))
+    return [each._replace(role=roles.get(each, SIDE)) for each in every]
 
 
-def port_roles(rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci], routing: Fact[Routing]) -> dict[str, str]:
-    """The role of every InfiniBand, RoCE and EFA port, under `device:port`."""
-    every = _ports(rdma)
-    roles = {each.name: COMPUTE for each in every if is_efa(each.device)}
-    has_efa = bool(roles)
-    ports = [each for each in every if each.name not in roles and each.layer in (_INFINIBAND, "Ethernet")]
-    roles |= {each.name: CLOUD for each in ports if each.is_called(_CLOUD_NAMES)}
-    roles |= {each.name: SWITCH for each in _switch_ports(ports, nvml)}
-    ports = [each for each in ports if each.name not in roles]
-
-    gpus = gpu_count(nvml, pci)
-    roles |= {each.name: SIDE for each in ports}
-    best, is_fabric = _best([each for each in ports if each.has_link], gpus, known(routing))
-    working = [each for each in best if each.is_active]
+def _fabric_roles(ports: Sequence[Hca], gpus: int, routing: Routing | None, has_efa: bool) -> dict[Hca, str]:
+    """The compute ports among these, and the possible ones."""
+    best, is_fabric = _best([each for each in ports if each.has_link], gpus, routing)
+    working = [each for each in best if each.active]
     if is_fabric and len(_fastest(working)) >= max(gpus, 1):
-        return roles | {each.name: COMPUTE for each in working}
+        return dict.fromkeys(working, COMPUTE)
     if has_efa:
-        return roles | {each.name: COMPUTE for each in best if is_fabric}
-
+        return dict.fromkeys(best if is_fabric else (), COMPUTE)
     # The idle second port of a card in use is no loss.
-    in_use = {each.card for each in ports if each.is_active}
+    in_use = {each.card for each in ports if each.active}
     down = [each for each in ports if each.port.state and each.card not in in_use]
     if gpus >= _SHORT_ROW and (row := _dead_fabric(down, working if is_fabric else [])):
-        return roles | {each.name: COMPUTE for each in row}
-    roles |= {each.name: POSSIBLE for each in _missed(down, _fastest(working), is_fabric, gpus)}
-    return roles | {each.name: COMPUTE if is_fabric else POSSIBLE for each in best}
+        return dict.fromkeys(row, COMPUTE)
+    missed = _missed(down, _fastest(working), is_fabric, gpus)
+    return dict.fromkeys(missed, POSSIBLE) | dict.fromkeys(best, COMPUTE if is_fabric else POSSIBLE)
 
 
 def are_spare(names: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> bool:
     """Whether none of these ports, which were active once, is part of the fabric."""
-    roles = port_roles(rdma, nvml, pci, Absent("routes play no part"))
-    ports = {each.name: each for each in _ports(rdma)}
-    working = _fastest([each for name, each in ports.items() if each.has_link and roles.get(name) == COMPUTE])
+    ports = {str(each): each for each in port_roles(rdma, nvml, pci, Absent("routes play no part"))}
+    working = _fastest([each for each in ports.values() if each.has_link and each.role == COMPUTE])
     gpus = gpu_count(nvml, pci)
     is_whole = 0 < gpus <= len(working) and len(working) % gpus == 0
     is_roce = any(each.layer != _INFINIBAND for each in working)
 
-    def is_spare(name: str) -> bool:
-        port, role = ports.get(name), roles.get(name)
-        if role in (COMPUTE, CLOUD, SWITCH) or (port and port.has_link):
-            return role != COMPUTE
+    def is_spare(port: Hca | None) -> bool:
+        if port and (port.has_link or port.role in (COMPUTE, CLOUD, SWITCH)):
+            return port.role != COMPUTE
         # A port without a link no longer tells its rate, so it is judged by those that are left.
         return is_whole or (port is not None and port.layer != _INFINIBAND and not is_roce)
 
-    return all(map(is_spare, names))
-
-
-def _ports(rdma: Rdma | None) -> list[_Port]:
-    return [_Port(device, port) for device in (rdma.devices if rdma else ()) for port in device.ports]
+    return all(is_spare(ports.get(name)) for name in names)
 
 
 def gpu_count(nvml: Fact[Nvml], pci: Fact[Pci]) -> int:
@@ -138,7 +144,7 @@ def gpu_count(nvml: Fact[Nvml], pci: Fact[Pci]) -> int:
     return max(len(getattr(nvml, "gpus", ())), len(getattr(pci, "gpus", ())))
 
 
-def _switch_ports(ports: Sequence[_Port], nvml: Fact[Nvml]) -> list[_Port]:
+def _switch_ports(ports: Sequence[Hca], nvml: Fact[Nvml]) -> list[Hca]:
     """Only root can read the mark, so they are also known by their shape: on HGX B200 and B300, four on one card."""
     marked = {each.card for each in ports if each.device.manages_switches}
     slow = [each for each in ports if each.layer == _INFINIBAND and each.has_link and each.rate <= SWITCH_PORT_GBPS]
@@ -148,7 +154,7 @@ def _switch_ports(ports: Sequence[_Port], nvml: Fact[Nvml]) -> list[_Port]:
     return alike or [each for each in ports if each.card in marked]
 
 
-def _best(linked: Sequence[_Port], gpus: int, routing: Routing | None) -> tuple[list[_Port], bool]:
+def _best(linked: Sequence[Hca], gpus: int, routing: Routing | None) -> tuple[list[Hca], bool]:
     """The ports that the GPUs will prefer, and whether they are surely a fabric."""
     infiniband = _leading([each for each in linked if each.layer == _INFINIBAND], gpus)
     ethernet = [each for each in linked if each.layer != _INFINIBAND]
@@ -158,24 +164,24 @@ def _best(linked: Sequence[_Port], gpus: int, routing: Routing | None) -> tuple[
     if not infiniband or (is_roce and _width(ethernet, gpus) > _width(infiniband, gpus)):
         main, other = ethernet, infiniband
     has_enough = len(main) >= gpus and len(main) > len(other)
-    rivals = [each for each in other if each.rate >= _top(main) and not has_enough]
+    rivals = [each for each in other if each.rate >= top_rate(main) and not has_enough]
     return main + rivals, bool(infiniband) or is_roce
 
 
-def _top(ports: Iterable[_Port]) -> float:
+def top_rate(ports: Iterable[Hca]) -> float:
     return max((each.rate for each in ports), default=0)
 
 
-def _fastest(ports: Sequence[_Port]) -> list[_Port]:
-    top = _top(ports)
+def _fastest(ports: Sequence[Hca]) -> list[Hca]:
+    top = top_rate(ports)
     return [each for each in ports if each.rate == top]
 
 
-def _width(ports: Sequence[_Port], gpus: int) -> float:
+def _width(ports: Sequence[Hca], gpus: int) -> float:
     return sum(sorted((each.rate for each in ports), reverse=True)[: max(gpus, _SHORT_ROW)])
 
 
-def _leading(ports: list[_Port], gpus: int) -> list[_Port]:
+def _leading(ports: list[Hca], gpus: int) -> list[Hca]:
     """The fastest; and the next ones, as degraded, unless the GPUs share the ports evenly only without them."""
     fastest = _fastest(ports)
     if not (gpus and ports):
@@ -186,12 +192,12 @@ def _leading(ports: list[_Port], gpus: int) -> list[_Port]:
     return [each for each in ports if each.rate >= least]
 
 
-def _is_roce_fabric(ports: Sequence[_Port], gpus: int, routing: Routing | None) -> bool:
+def _is_roce_fabric(ports: Sequence[Hca], gpus: int, routing: Routing | None) -> bool:
     """Fast Ethernet ports are one on two of three signs. Soft-RoCE is one always, since someone had to make it."""
     if any(each.device.driver == "rxe" for each in ports):
         return True
     total = sum(each.rate for each in ports)
-    if _top(ports) < _FAST_GBPS or total < _GPU_GBPS * gpus:
+    if top_rate(ports) < _FAST_GBPS or total < _GPU_GBPS * gpus:
         return False
     entries = (gid for each in ports for gid in each.port.gids or ())
     interfaces = {gid.interface for gid in entries if gid.interface and not is_link_local(gid)}
@@ -204,11 +210,11 @@ def _is_roce_fabric(ports: Sequence[_Port], gpus: int, routing: Routing | None) 
     return has_own_network + is_wide + is_made_for_it >= 2
 
 
-def _cards(ports: Iterable[_Port]) -> int:
+def _cards(ports: Iterable[Hca]) -> int:
     return len({each.card for each in ports})
 
 
-def _dead_fabric(down: Sequence[_Port], working: Sequence[_Port]) -> list[_Port]:
+def _dead_fabric(down: Sequence[Hca], working: Sequence[Hca]) -> list[Hca]:
     """A row of cards that are down and surely the whole fabric, whatever else works. Their rates tell nothing."""
     # A site may cable only some of a server's adapters. Beside a full row, such ports are for storage.
     has_survivor = any(each.layer == _INFINIBAND or each.rate >= _FABRIC_GBPS for each in working)
@@ -220,7 +226,7 @@ def _dead_fabric(down: Sequence[_Port], working: Sequence[_Port]) -> list[_Port]
     return []
 
 
-def _missed(down: Sequence[_Port], working: Sequence[_Port], is_fabric: bool, gpus: int) -> list[_Port]:
+def _missed(down: Sequence[Hca], working: Sequence[Hca], is_fabric: bool, gpus: int) -> list[Hca]:
     """The ports that are down and that the GPUs may lack."""
     if not (working and is_fabric):
         takes_all = not (working or is_fabric) or min(_cards(down), gpus) >= _SHORT_ROW
