@@ -13,6 +13,7 @@ from preflight.facts.rdma import CONNECTION_BYTES, Verbs
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, RaiseLimit, RaiseQuota, SetVariable
+from preflight.findings.remedies import UPGRADE_RUNTIME
 from preflight.job.options import positive
 from preflight.predict.fabric import Fabric
 from preflight.predict.nccl_settings import NcclVersion, Settings
@@ -170,7 +171,7 @@ def threads(process: Process) -> Finding:
     return fail(
         'the job cannot start a thread: "pthread_create failed: Operation not permitted"',
         "a seccomp filter refuses clone3",
-        fixes=[Advice("Upgrade the container runtime: Docker 20.10.10 or later, with a current runc and libseccomp.")],
+        fixes=[UPGRADE_RUNTIME],
     )
 
 

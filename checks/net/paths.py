@@ -10,6 +10,7 @@ from preflight.facts.software import EntryScript, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, LaunchFlag, SetVariable
+from preflight.findings.remedies import RENAME_NODE
 from preflight.predict.addresses import describe, is_ipv6, is_loopback, subnet
 from preflight.predict.firewall import fate
 from preflight.predict.gloo import Gloo
@@ -82,7 +83,7 @@ def hostname(job: Job, own_name: OwnName, network: Network, torch: Fact[Torch]) 
         summary = 'torchrun will stop as it asks whether this node is the master: "socket.gaierror"'
         return fail(summary, observed, fixes=fixes).unless(is_uncertain)
     if not is_published or job.local_addr:
-        fixes = fixes or [Advice("Give the node a name with a letter in it.")]
+        fixes = fixes or [RENAME_NODE]
         return warn("the node cannot resolve its own name, which torchrun and Gloo use", observed, fixes=fixes)
     return fail(
         "torchrun's workers will hang looking for this node by name",

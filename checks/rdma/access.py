@@ -13,6 +13,7 @@ from preflight.facts.software import NetPlugin
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable, Together
+from preflight.findings.remedies import INSTALL_VERBS
 from preflight.predict.fabric import NODE_STAGES, Fabric
 from preflight.predict.port_roles import COMPUTE, POSSIBLE, Hca, port_roles
 from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
@@ -167,7 +168,7 @@ def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Findin
     lost = [hca for hca in wanted if hca.lost]
     if _is_no_loss(lost, wanted):
         return ok(f"libibverbs opens {_ports([hca for hca in wanted if not hca.lost])}")
-    install = [Advice("apt-get install libibverbs1 ibverbs-providers"), Advice("dnf install libibverbs")]
+    install = list(INSTALL_VERBS)
     summary = going_without(fabric, _remaining(fabric))
     if not isinstance(verbs, Verbs):
         summary = going_without(fabric, (), 'NCCL will fall back to TCP: "Failed to open libibverbs.so[.1]"')

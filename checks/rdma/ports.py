@@ -13,6 +13,7 @@ from preflight.facts.node import Machine
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, SetVariable
+from preflight.findings.remedies import LOAD_PEERMEM
 from preflight.predict import gids
 from preflight.predict.addresses import roce_mtu
 from preflight.predict.cuda_versions import numbers
@@ -305,5 +306,5 @@ def gpudirect(
         fix = Advice("Upgrade NCCL to 2.23.4 or later.")
     else:
         observed = "no peer memory module, and no DMA-BUF"
-        fix = Advice("On the host, as root: modprobe nvidia-peermem")
+        fix = LOAD_PEERMEM
     return warn("RDMA will be staged through host memory", observed, fixes=[fix])
