@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from preflight.syntax import yaml_values
 from preflight.syntax.words import located
 from preflight.text.errors import InputError
 
@@ -71,8 +70,11 @@ def parse(text: str, path: str) -> list[Field]:
     # No line of JSON begins inside a string, so these can only be comments.
     uncommented = re.sub(r"(?m)^[ \t]*(//|#).*", "", text)
     is_json = re.match(r'\s*(\[|\{\s*["}])', uncommented) and not path.endswith((".yaml", ".yml"))
-    values = _from_json(uncommented, path) if is_json or path.endswith(".json") else yaml_values.read(text, path)
-    return [Field(value, path) for value in values if value]
+    if is_json or path.endswith(".json"):
+        return [Field(value, path) for value in _from_json(uncommented, path) if value]
+    from preflight.syntax import yaml_values
+
+    return [Field(value, path) for value in yaml_values.read(text, path) if value]
 
 
 def _from_json(text: str, path: str) -> Iterator[Any]:

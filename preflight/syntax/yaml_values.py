@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+import yaml
+
 from preflight.text.errors import InputError
 
 MOST_VALUES = 1_000_000
@@ -30,15 +32,37 @@ class _List(list[Any]):
     lines: dict[int, int]
 
 
-def read(text: str, path: str) -> list[Any]:
-    import yaml
+class _Parser(yaml.BaseLoader):
+    """PyYAML's own parser, which is all that the bundle has, taught what libyaml and kubectl accept.
 
+    It decides by `peek` and copies text by other means, so no value changes. It reads every text that has a tab,
+    since libyaml's rules for those are uneven.
+    """
+
+    _is_in_plain_value = False
+
+    def scan_plain(self) -> Any:
+        self._is_in_plain_value = True
+        token = super().scan_plain()  # type: ignore[no-untyped-call]
+        self._is_in_plain_value = False
+        return token
+
+    def peek(self, index: int = 0) -> str:
+        character: str = self.buffer[self.pointer + index]
+        if character == "\t" and (self.flow_level or self.column + index > max(self.indent, 0)):
+            # Beyond the indentation a tab parts words as a space does.
+            return " "
+        # The ? of a URL does not end a value in a [flow, list].
+        return "x" if character == "?" and self._is_in_plain_value else character
+
+
+def read(text: str, path: str) -> list[Any]:
     _refuse_template(_HELM, text, path)
     # A mark stands in the middle of files that were joined with cat.
     masked = re.sub(r"\$\{(\w+)\}", rf"${_MASKED_BRACES[0]}\1{_MASKED_BRACES[1]}", text.replace("\n\ufeff", "\n"))
     builder = _Builder()
     try:
-        for event in yaml.parse(masked, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+        for event in yaml.parse(masked, _Parser if "\t" in masked else getattr(yaml, "CBaseLoader", _Parser)):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         _refuse_template(_ANY_TEMPLATE, text, path)

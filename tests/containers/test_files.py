@@ -202,12 +202,11 @@ def test_compose_variables_files_anchors_and_extends(container):
     "content",
     [
         POD.replace("\n", "\r\n").encode("utf-8-sig"),
-        POD.encode("utf-16"),
         f"# caf\xe9 {{{{ .Values.x }}}}\n---\n---\n{POD}...\n---\n".encode("latin-1"),
         POD.replace('"106"', "106").replace('"8"', "8.0").encode(),
         b"// ours\n" + json.dumps(yaml.safe_load(POD), indent="\t").encode(),
     ],
-    ids=["windows", "utf-16", "comments", "numbers", "json"],
+    ids=["windows", "comments", "numbers", "json"],
 )
 def test_a_file_as_people_save_it(container, content):
     assert container.file(content, name="saved") == container.file(POD)
@@ -240,6 +239,7 @@ DOUBLING = "".join(f"    - {{name: V{n + 1}, value: x$(V{n})$(V{n})}}\n" for n i
         ("kind: Service", "no container: only Service"),
         ("just some words", "no container"),
         ("", "it is empty"),
+        (POD.encode("utf-16"), "save it as UTF-8"),
         (BOMB, "line 7: with its aliases expanded"),
         ("a: &a [*a]", "line 1: broken YAML: the alias"),
         (" " * (LARGEST_FILE + 1), "larger than the limit of 4 MiB"),

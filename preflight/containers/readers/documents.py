@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
 
@@ -31,8 +30,10 @@ def substituted(pattern: str, expand: Callable[[re.Match[str]], str], text: str,
 
 
 def read_text(path: str) -> str:
-    content = read_limited("/dev/stdin" if path == "-" else path, LARGEST_FILE)
-    return re.sub("\r\n?", "\n", content.decode(json.detect_encoding(content), "replace"))
+    text = read_limited("/dev/stdin" if path == "-" else path, LARGEST_FILE).decode("utf-8-sig", "replace")
+    if "\0" in text[:4]:
+        raise InputError(f"{label(path)} is not UTF-8 text; save it as UTF-8")
+    return re.sub("\r\n?", "\n", text)
 
 
 def label(path: str) -> str:
