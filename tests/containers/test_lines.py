@@ -339,6 +339,25 @@ def test_a_servers_own_flag_is_no_misplaced_one(container):
     assert "--privileged stands after" in container.line("-- docker run I --privileged")["notes"][0]
 
 
+@pytest.mark.parametrize(
+    ("line", "misplaced"),
+    [
+        ("""--gpus '"device=2,3"' --ipc=host I --gpus 2""", ""),
+        ("--net host I --network host", ""),
+        ("--ipc=host I --gpus 2", "--gpus"),
+        ("--gpus all I --gpus 2 --ipc=host", "--ipc"),
+        ("--ulimit stack=1 I --ulimit memlock=-1", "--ulimit"),
+    ],
+)
+def test_an_option_that_the_engine_has_too_is_the_programs(line, misplaced):
+    assert read_line([f"docker run {line}"], {}).config.misplaced == misplaced
+
+
+def test_a_script_that_binds_each_rank_may_stand_before_the_container():
+    config = read_line(["mpirun -np 16 -N 8 ./bind apptainer exec I t"], {}).config
+    assert (config.nodes, config.command, bool(config.prepared_by)) == (2, ("t",), True)
+
+
 def test_mpirun_gives_a_guessed_shape_and_its_variables(container):
     line = "-- mpirun -np 16 -npernode 8 -x NCCL_IB_TC=106 apptainer exec --nv -c I python t.py"
     report = container.line(line)

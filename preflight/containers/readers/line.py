@@ -87,6 +87,9 @@ def _behind_wrappers(config: Container, command: Command, srun_options: Options)
         config = config._replace(prepared_by=command.prepared_by or ("srun" if command.overruled else ""))
     if command.spread is None:
         return config
+    # Each task gets its own, and the caller's describe another step.
+    inherited = {name: value for name, value in config.variables.items() if not name.startswith("SLURM_")}
+    config = config._replace(variables=inherited, scheduled=True)
     nodes, ranks = command.spread.nnodes, positive(command.spread.nproc_per_node)
     is_sruns = command.spread_by == "srun"
     # mpirun's host file has the last word, and without a number of nodes srun's tasks may lie anywhere.
@@ -95,7 +98,7 @@ def _behind_wrappers(config: Container, command: Command, srun_options: Options)
     # A lone task on a node may start ranks of its own.
     is_guess = {"nodes": not is_sruns, "ranks": not is_counted or ranks == 1}
     guessed = tuple(name for name, is_so in is_guess.items() if is_so)
-    config = config._replace(nodes=nodes if is_placed else None, tasks_per_node=ranks, guessed=guessed, scheduled=True)
+    config = config._replace(nodes=nodes if is_placed else None, tasks_per_node=ranks, guessed=guessed)
     return pyxis.with_allocation(config, srun_options, ranks if is_counted else None) if is_sruns else config
 
 
@@ -162,7 +165,7 @@ def _engine(engine: str, words: tuple[str, ...], at: int, variables: Mapping[str
 
 
 def _with_misplaced(line: Line, table: Table) -> Line:
-    late = misplaced(table, line.words, line.command_at)
+    late = misplaced(table, line.words, line.command_at, line.options)
     if not late:
         return line
     flags = listed(dict.fromkeys(f"--{option.name}" for option in late))

@@ -6,7 +6,7 @@ import os.path
 import re
 from collections.abc import Sequence
 
-from preflight.syntax.options import Option, Table
+from preflight.syntax.options import Option, Options, Table
 from preflight.text.errors import InputError
 
 # As NAME=VALUE. No image's own program would take these.
@@ -18,11 +18,12 @@ _OF_THE_ENGINE_ALONE = (
 _USUAL = r"(gpus|network|rm|tty)=.*|env=\w+=.*|(volume|bind)=.*:/.*|publish=[0-9.]+:[0-9].*|mount=type=.*"
 # The engine has options of these names, but these values are a program's: `--device cuda`, `bash -c`.
 _OF_A_PROGRAM = r"device=[^/]*|(cpu-shares|help)=.*|gpus=[0-9]+,.*"
+_REPEATABLE = ("env", "volume", "bind", "mount", "publish", "device", "ulimit", "cap-add", "security-opt")
 _WITHOUT_SUCH_OPTIONS = ("nvidia-smi", "bash", "sh", "zsh")
 _MOST_WORDS = 200
 
 
-def misplaced(table: Table, words: Sequence[str], command_at: int) -> list[Option]:
+def misplaced(table: Table, words: Sequence[str], command_at: int, given: Options) -> list[Option]:
     """Only the options ahead of the program's first argument: later ones may be those of any program that it starts."""
     at = command_at + (os.path.basename("".join(words[command_at : command_at + 1])) in _WITHOUT_SUCH_OPTIONS)
     found: list[Option] = []
@@ -32,13 +33,19 @@ def misplaced(table: Table, words: Sequence[str], command_at: int) -> list[Optio
             options = table.word(words, at)
         except InputError:
             options = []
-        if options and not any(_is(_OF_A_PROGRAM, option) for option in options):
+        if options and not any(_is(_OF_A_PROGRAM, option) or _is_given(option, given) for option in options):
             found, at = found + options, options[-1].end
         else:
             has_value = "=" not in words[at] and not "".join(words[at + 1 : at + 2]).startswith("-")
             is_all_the_engines, at = False, at + 1 + has_value
     sure = [option for option in found if _is(_OF_THE_ENGINE_ALONE, option) and words[option.start].startswith("--")]
     return found if is_all_the_engines and (sure or any(_is(_USUAL, option) for option in found)) else sure
+
+
+def _is_given(option: Option, given: Options) -> bool:
+    """Whoever gave the engine this option knows where it goes, so the second one is meant for the program."""
+    values = given.values(option.name)
+    return option.value in values if option.name in _REPEATABLE else bool(values)
 
 
 def _is(pattern: str, option: Option) -> bool:

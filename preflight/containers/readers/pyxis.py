@@ -54,12 +54,10 @@ def with_allocation(config: Container, options: Options, per_node: int | None) -
             memory=config.memory or options.read("mem", _megabytes) or None,
             cpuset=config.cpuset or (cpus and cpus * (per_node or 1)),
         ).doubting("memlock", "Slurm's settings decide whether the caller's limit is passed on")
-    # Each task gets its own, and the caller's describe another step.
-    inherited = {name: value for name, value in config.variables.items() if not name.startswith("SLURM_")}
-    if nodes and per_node:
-        step = {"ID": 0, "NUM_TASKS": tasks or nodes * per_node, "TASKS_PER_NODE": per_node}
-        inherited |= {f"SLURM_STEP_{name}": str(value) for name, value in step.items()}
-    return config._replace(variables=inherited)
+    if not (nodes and per_node):
+        return config
+    step = {"ID": 0, "NUM_TASKS": tasks or nodes * per_node, "TASKS_PER_NODE": per_node}
+    return config._replace(variables=config.variables | {f"SLURM_STEP_{name}": str(step[name]) for name in step})
 
 
 def _megabytes(text: str) -> int:
