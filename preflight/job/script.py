@@ -5,6 +5,7 @@ from __future__ import annotations
 import os.path
 import re
 from collections.abc import Callable
+from itertools import dropwhile
 
 from preflight.job.command import Command
 from preflight.syntax import shell
@@ -32,7 +33,8 @@ def follow(text: str, command: Command, follow_words: Follow) -> Command:
     # whether a command of this && chain may fail, whether a variable was set after one, and whether one is a test
     may_stop = may_be_unset = is_tested = False
     open_branches = 0
-    for operator, line, writes in shell.commands(text):
+    commands = list(shell.commands(text))
+    for at, (operator, line, writes) in enumerate(commands):
         if operator == "||" and line.split()[0].startswith(("exit", "true", ":")):
             continue
         name = os.path.basename(next((word for word in line.split() if "=" not in word), ""))
@@ -42,6 +44,9 @@ def follow(text: str, command: Command, follow_words: Follow) -> Command:
         is_tested = operator == "||" or (is_tested and operator == "&&")
         before = {**local, **command.variables}
         found = _one_command(line, command, local, follow_words)
+        if _is_tried_again(found, commands[at + 1 :]):
+            command = command._replace(prepared_by="the second try after `||`")
+            found = found._replace(prepared_by=command.prepared_by, is_conditional=True)
         if found.launcher:
             return found._replace(is_conditional=found.is_conditional or is_tested or open_branches > 0)
         may_be_unset = may_be_unset or (may_stop and before != {**local, **command.variables})
@@ -59,6 +64,13 @@ def follow(text: str, command: Command, follow_words: Follow) -> Command:
             has_new_files=command.has_new_files or writes or name not in _HARMLESS | _ACTIVATING,
         )
     return last._replace(prepared_by=last.prepared_by or command.prepared_by)
+
+
+def _is_tried_again(found: Command, later: list[tuple[str, str, bool]]) -> bool:
+    """As in `torchrun t.py || NCCL_IB_DISABLE=1 torchrun t.py`, where the first may fail and the job still run."""
+    program = found.script or found.python or (found.spread and found.program)
+    fallbacks = dropwhile(lambda each: each[0] != "||", later)
+    return bool(program) and any(word.lstrip("({") == program for _, line, _ in fallbacks for word in line.split())
 
 
 def _likeness_to_a_job(command: Command) -> tuple[bool, bool]:
@@ -99,7 +111,9 @@ def _one_command(line: str, command: Command, local: dict[str, str], follow_word
 
 
 def _exports_unseen(first: str, arguments: list[str]) -> bool:
-    """As `set -a`, `export -n NAME` and `export $(cat .env)` do."""
+    """As `set -a`, `export -n NAME`, `printf -v NAME` and `export $(cat .env)` do."""
+    if first == "printf":
+        return "".join(arguments[:1]).startswith("-v")
     if first == "set":
         return any(re.fullmatch(r"-[b-z]*a[a-z]*|allexport", word) for word in arguments)
     return first in ("export", "unset") and any(word.startswith((UNKNOWN, "-n")) for word in arguments)

@@ -54,12 +54,12 @@ NUMACTL = Table("""
     membind|m= interleave|i= weighted-interleave|w= preferred|p= preferred-many|P= localalloc|l
     cpunodebind|N= cpubind|c= physcpubind|C= all|a balancing|b
 """)
+EXEC = Table("a= c l")
 SHELL = Table("c login|l i a o= O= rcfile|init-file= noprofile norc posix b e f h m n p r s t u v x B C E H P T")
 PYTHON = Table("c= m= W= X= check-hash-based-pycs= b B d E i I O P q R s S u v x")
 
 # Wrappers that leave the job as it is, and how many operands come before the command.
 TRANSPARENT = {
-    "exec": (Table("a= l"), 0),
     "command": (Table("p"), 0),
     "nohup": (Table(""), 0),
     "time": (Table("format|f= output|o= append|a portability|p verbose|v quiet|q"), 0),

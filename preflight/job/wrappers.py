@@ -33,7 +33,8 @@ _MOVING = {
     *("ssh", "pdsh", "su", "runuser", "gosu", "sbatch", "salloc", "kubectl", "unshare", "nsenter", "chroot"),
     *("nvidia-docker", "horovodrun", "jsrun", "aprun", "systemd-run"),
 }
-_KNOWN = {*_LAUNCHERS, *SHELLS, *_SPREADERS, *_MOVING, *tables.TRANSPARENT, *tables.PREPARING, "env", "sudo", "numactl"}
+_WITH_OWN_RULES = ("env", "sudo", "numactl", "exec")
+_KNOWN = {*_LAUNCHERS, *SHELLS, *_SPREADERS, *_MOVING, *tables.TRANSPARENT, *tables.PREPARING, *_WITH_OWN_RULES}
 _MEMORY_POLICIES = ("membind", "interleave", "weighted-interleave", "preferred", "preferred-many", "localalloc")
 _PYTHON = r"python[0-9.]*t?"
 _DEEPEST = 32
@@ -98,7 +99,7 @@ def take_off(words: list[str], command: Command) -> Step | None:
         return step._replace(rest=step.rest[operands:])
     if name in tables.PREPARING:
         return _prepare(name, rest, command)
-    reader = {"env": _env, "sudo": _sudo, "numactl": _numactl}.get(name)
+    reader = {"env": _env, "sudo": _sudo, "numactl": _numactl, "exec": _exec}.get(name)
     return reader(rest, command) if reader else None
 
 
@@ -164,6 +165,11 @@ def _sudo(words: list[str], command: Command) -> Step:
     return Step(given, rest, command._replace(variables=variables, moved_by="sudo", prepared_by="sudo"))
 
 
+def _exec(words: list[str], command: Command) -> Step:
+    given, rest, command = _options("exec", words, tables.EXEC, command)
+    return Step(given, rest, command._replace(variables={}, prepared_by="`exec -c`") if given.every("c") else command)
+
+
 def _numactl(words: list[str], command: Command) -> Step:
     given, rest, command = _options("numactl", words, tables.NUMACTL, command)
     return Step(given, rest, command._replace(binds_memory=True) if given.every(*_MEMORY_POLICIES) else command)
@@ -190,4 +196,7 @@ def _shell(name: str, words: list[str], command: Command, depth: int) -> Command
         return command._replace(prepared_by="a shell script")
     if given.every("login", "i", "a"):
         command = command._replace(prepared_by=f"{name}'s login files")
+    elif name == "zsh" or (name == "bash" and command.variables.get("BASH_ENV")):
+        # zsh always reads its zshenv.
+        command = command._replace(prepared_by=f"{name}'s start-up file")
     return script.follow(words[at], command, lambda inner, so_far: _follow(inner, so_far, depth - 1))

@@ -101,6 +101,13 @@ def test_the_variables_that_the_ranks_get(wrapper, expected):
         f"bash -c 'env {NAME}=$(./pick) {TORCHRUN}'",
         f"bash -c 'srun hostname; export {NAME}=eth0; srun {TORCHRUN}'",
         f"torchrun --standalone --no-python env {NAME}=eth0 python t.py",
+        f"env BASH_ENV=./settings bash -c '{TORCHRUN}'",
+        f"zsh -c '{TORCHRUN}'",
+        f"bash -c 'exec -c {TORCHRUN}'",
+        f"bash -c 'printf -v {NAME} eth%d 0; {TORCHRUN}'",
+        f"bash -c '{TORCHRUN} || {NAME}=eth0 {TORCHRUN}'",
+        f"bash -c '{TORCHRUN} | tee log || {{ export {NAME}=eth0; {TORCHRUN}; }}'",
+        f"bash -c 'srun python t.py || {NAME}=ib8 srun python t.py'",
         f"bash start -c '{TORCHRUN}'",
         f"'{NAME}=eth0 {TORCHRUN}'",
     ],
@@ -115,6 +122,20 @@ def test_a_value_that_the_job_may_not_get_stops_nothing(line):
 )
 def test_a_value_that_the_job_gets_still_does(wrapper):
     assert failures(f"{wrapper} {TORCHRUN}", env={NAME: "ib9", **BATCH}) == ["net.nccl_interface"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"bash -c '{TORCHRUN}'",
+        f"env BASH_ENV= bash -c 'exec {TORCHRUN}'",
+        f"env BASH_ENV=./settings sh -c '{TORCHRUN}'",
+        f"bash -c 'printf %s -v; {TORCHRUN}'",
+        f"bash -c '{TORCHRUN} || {{ echo failed; exit 1; }}'",
+    ],
+)
+def test_a_shell_that_changes_nothing_leaves_no_doubt(line):
+    assert failures(line, env={NAME: "ib9", **BATCH}) == ["net.nccl_interface"]
 
 
 def test_srun_keeps_an_inherited_value_and_the_user_is_told():
