@@ -59,4 +59,10 @@ def launcher_options(command: Command, table: Table) -> tuple[dict[str, str], bo
     is_whole = not (script or "").startswith(UNKNOWN)
     # An unknown option may be a switch, and then what is left over is one of the script's arguments.
     is_sure = parsed.guessed_at is None or (script or "").endswith(".py")
-    return options, is_whole, script if is_sure and "module" not in options else None
+    script = script if is_sure else None
+    return options, is_whole, module_file(script) if script and "module" in options else script
+
+
+def module_file(module: str) -> str:
+    """Where `-m` looks first."""
+    return module.replace(".", "/") + ".py"

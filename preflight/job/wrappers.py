@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from preflight.job import script, spreaders, tables
-from preflight.job.command import Command
+from preflight.job.command import Command, module_file
 from preflight.syntax import shell
 from preflight.syntax.options import ON, Options, Table
 from preflight.syntax.words import ASSIGNMENT, UNKNOWN, assignments
@@ -181,8 +181,9 @@ def _python(words: list[str], command: Command) -> Command:
     end += 2 if words[end : end + 1] and re.fullmatch(r"-[bBdEiIOPqRsSuvx]*[cm]", words[end]) else 1
     given, at, guessed_at = tables.PYTHON.parse(words[:end], is_program=_is_program)
     if module := given.text("m"):
-        is_launcher = module in _MODULES
-        return command._replace(launcher=_MODULES[module], arguments=tuple(words[end:])) if is_launcher else command
+        if module in _MODULES:
+            return command._replace(launcher=_MODULES[module], arguments=tuple(words[end:]))
+        return command._replace(program=module_file(module))
     if given.every("c") or guessed_at is not None or at == len(words):
         return command
     if os.path.basename(words[at]) in _LAUNCHERS:

@@ -43,7 +43,7 @@ class _Parser(yaml.BaseLoader):
 
     def scan_plain(self) -> Any:
         self._is_in_plain_value = True
-        token = super().scan_plain()  # type: ignore[no-untyped-call]
+        token = super().scan_plain()
         self._is_in_plain_value = False
         return token
 

@@ -136,7 +136,8 @@ def test_what_comes_before_the_launcher(before, is_conditional, is_preceded):
     [
         ("torchrun --standalone t.py conf.py", "t.py"),
         ("torchrun --no-python ./start conf.py", "./start"),
-        ("torchrun -m pkg conf.py", None),
+        ("torchrun -m pkg conf.py", "pkg.py"),
+        ("python -um pkg.train conf.py", "pkg/train.py"),
         ("torchrun --new-switch t.py secret", "t.py"),
         ("torchrun --new-switch ./start secret", None),
         ("accelerate launch --mixed_precision bf16 t.py conf.py", "t.py"),

@@ -5,27 +5,29 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact
 from preflight.facts.job import Job
-from preflight.facts.software import EntryScript
+from preflight.facts.software import EntryScript, Python
 from preflight.probes import IMAGE, probe
+from preflight.probes.program.own_modules import LARGEST_SOURCE, find_module, own_sources, project_folders
+from preflight.probes.program.own_variables import last_name, variables_set
 from preflight.probes.program.python import which
 from preflight.probes.root import Root
 
 NOT_FOUND = Absent("the entry script was not found")
-_LARGEST = 1 << 22
-_WORTH_PARSING = rb"init_process_group|environ|compile|triton|jax|tensorflow"
-# the variables on which a `fail` may rest
-_JUDGED = r"NCCL_(SOCKET_(IF|FAM)|IB_(HCA|DISABLE|GID)|NET(_PLUGIN)?$|COMM_ID|ALGO|PROTO)|GLOO_|UCX_|CUDA_VISIBLE"
+_WORTH_PARSING = rb"init_process_group|compile|triton|jax|tensorflow"
 _USES = {"torch.compile": "compile", "triton": "compile", "jax": "grpc", "tensorflow": "grpc"}
 
 
 @probe("entry_script", IMAGE, child="software")
-def read_entry_script(job: Job, variables: Mapping[str, str]) -> Fact[EntryScript]:
+def read_entry_script(job: Job, variables: Mapping[str, str], python: Fact[Python]) -> Fact[EntryScript]:
     name = job.entry_script
     path = name and (name if os.path.isfile(name) else which(name, variables))
+    search_path = python.search_path if isinstance(python, Python) else variables.get("PYTHONPATH", "").split(":")
+    if name and not path and name.endswith(".py"):
+        path = find_module(name, search_path)
     if not (name and path):
         return NOT_FOUND
     first_line = Root().read_bytes(path, 256).partition(b"\n")[0]
@@ -33,10 +35,12 @@ def read_entry_script(job: Job, variables: Mapping[str, str]) -> Fact[EntryScrip
         return EntryScript(name, starts_group=False, destroys_group=False, is_shell=True)
     if not (path.endswith(".py") or re.match(rb"#!.*python", first_line)):
         return Absent("the job's program is no script")
-    source = Root().read_bytes(path, _LARGEST)
+    source = Root().read_bytes(path, LARGEST_SOURCE)
     nodes = list(ast.walk(ast.parse(source))) if re.search(_WORTH_PARSING, source) else []
-    names = set(map(_name, nodes))
-    sets = {variable for node in nodes for variable in _variables_set(node) if re.match(_JUDGED, variable)}
+    names = set(map(last_name, nodes))
+    folders = project_folders(path, search_path)
+    sets = set(variables_set(source, folders, variables, is_entry=True))
+    sets.update(name for each in own_sources(path, folders) for name in variables_set(each, folders, variables))
     uses = {_USES[used] for node in nodes for used in _used(node) if used in _USES}
     if _asks_for_gloo(nodes) and b"nccl" not in source:
         uses.add("gloo")
@@ -45,32 +49,9 @@ def read_entry_script(job: Job, variables: Mapping[str, str]) -> Fact[EntryScrip
 
 
 def _asks_for_gloo(nodes: list[ast.AST]) -> bool:
-    calls = (node for node in nodes if isinstance(node, ast.Call) and _name(node.func) == "init_process_group")
+    calls = (node for node in nodes if isinstance(node, ast.Call) and last_name(node.func) == "init_process_group")
     backends = [[*call.args[:1], *(each.value for each in call.keywords if each.arg == "backend")] for call in calls]
     return {getattr(given[0], "value", None) if given else None for given in backends} == {"gloo"}
-
-
-def _name(node: ast.AST) -> str | None:
-    return getattr(node, "attr", getattr(node, "id", None))
-
-
-def _variables_set(node: ast.AST) -> Iterator[str]:
-    keys: list[ast.expr | None] = []
-    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load) and _is_environ(node.value):
-        keys = [node.slice]
-    elif isinstance(node, ast.Call) and _changes_environ(node.func):
-        yield from (keyword.arg for keyword in node.keywords if keyword.arg)
-        keys = [key for first in node.args[:1] for key in (first.keys if isinstance(first, ast.Dict) else [first])]
-    yield from (str(key.value) for key in keys if isinstance(key, ast.Constant))
-
-
-def _changes_environ(method: ast.AST) -> bool:
-    is_a_change = getattr(method, "attr", None) in ("setdefault", "pop", "update")
-    return is_a_change and isinstance(method, ast.Attribute) and _is_environ(method.value)
-
-
-def _is_environ(node: ast.AST) -> bool:
-    return _name(node) == "environ"
 
 
 def _used(node: ast.AST) -> list[str]:
