@@ -135,6 +135,10 @@ def test_the_commonest_line_loses_infiniband(container):
         ),
         (f"docker run {SOUND} -eNCCL_SOCKET_IFNAM=ib0 I", f"docker run {SOUND} -eNCCL_SOCKET_IFNAME=ib0 I"),
         (f"docker run {SOUND} I numactl -m0 t", f"docker run {SOUND} --cap-add=SYS_NICE I numactl -m0 t"),
+        (
+            "srun --export ALL,NCCL_SOCKET_IFNAME=ens9,A=1 --container-image I x",
+            "srun --export ALL,NCCL_SOCKET_IFNAME=eth0,A=1 --container-image I x",
+        ),
         ("apptainer exec -c I", "apptainer exec -c --bind=/dev/infiniband --nv I"),
         ("srun --gpus-per-node 8 -c 1 --container-image I x", "srun --gpus-per-node 8 -c 16 --container-image I x"),
     ],

@@ -36,6 +36,11 @@ def edited(line: Line, fix: Fix) -> Words:
                 line = line._replace(words=_with_value(line, option, f"{right}={value}"))
         return line.words
     if isinstance(fix, fixes.SetVariable) and runtime == "enroot":
+        for option in line.options.every("export")[-1:]:
+            # srun would end a value at its comma.
+            if (item := re.search(rf"(?<![^,]){re.escape(fix.name)}=([^,]*)", option.value)) and "," not in fix.value:
+                listed = option.value[: item.start(1)] + fix.value + option.value[item.end() :]
+                return _with_value(line, option, listed)
         return (*line.words[: line.program_at], "env", f"{fix.name}={fix.value}", *line.words[line.program_at :])
     if isinstance(fix, fixes.SetVariable) and fix.name == "NVIDIA_DRIVER_CAPABILITIES":
         # Those named in --gpus outrank the variable.
