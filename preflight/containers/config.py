@@ -119,7 +119,7 @@ class Container(NamedTuple):
     # what may set variables that cannot be seen from here
     prepared_by: str = ""
 
-    # why an aspect (see `doubts`) had to be assumed
+    # why each of the CONTAINER_SETTINGS had to be assumed
     doubts: dict[str, str] = {}
     # what was not read, and may change any part of the container
     unread: str = ""
@@ -155,8 +155,8 @@ class Container(NamedTuple):
     def has_capability(self, name: str) -> bool:
         return self.privileged or bool({name, "ALL"} & self.capabilities)
 
-    def doubting(self, aspect: str, reason: str) -> Container:
-        return self._replace(doubts={**self.doubts, aspect: reason})
+    def doubting(self, setting: str, reason: str) -> Container:
+        return self._replace(doubts={**self.doubts, setting: reason})
 
     def with_unseen_rdma(self, reason: str) -> Container:
         if self.has_every_device or any(holds(RDMA_NODES, path) for path in self.devices):

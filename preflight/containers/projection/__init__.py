@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from preflight.containers.config import ENGINES, SHARING_RUNTIMES, SHM, Container
+from preflight.containers.config import ENGINES, SHARING_RUNTIMES, SHM, Container, holds
 from preflight.containers.projection import scopes
 from preflight.containers.projection.devices import gpu_facts, rdma_fact
 from preflight.containers.projection.job import read_container_job
@@ -26,6 +26,7 @@ _NOT_MODELLED = Failed("it cannot be worked out from the container's config")
 _NOT_DEEP = Absent("only with --live --deep")
 _ELSEWHERE = "this host has no GPU, so the scheduler will pick another; give its snapshot with --host"
 
+_NCCL_TARGETS = {"NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "NCCL_COMM_ID"}
 _PAGE = 4 * KIB
 _DEFAULT_SHM = {"podman": 65_536_000}
 _PODMAN_PIDS = 2048
@@ -35,12 +36,12 @@ _PODMAN_LIMITS = {"nofile": Limit(1 << 20, 1 << 20), "nproc": Limit(1 << 22, 1 <
 
 class Projection(NamedTuple):
     snapshot: Snapshot
-    # why an aspect (see `doubts`) had to be assumed
+    # why each of the CONTAINER_SETTINGS had to be assumed
     doubts: dict[str, str]
 
 
 def project(config: Container, host: Snapshot, flags: JobFlags, defaults: EngineDefaults) -> Projection:
-    config = _with_podmans_settings(settled(config, host, defaults), defaults.configured)
+    config = _with_podmans_settings(with_engine_defaults(config, host, defaults), defaults.configured)
     job, variables = read_container_job(config)
     job = apply_flags(job, flags)
     process = _process(config, host)
@@ -59,16 +60,14 @@ def project(config: Container, host: Snapshot, flags: JobFlags, defaults: Engine
     if config.scheduled and not getattr(host.nvml, "gpus", ()):
         doubts["gpus"] = _ELSEWHERE
         if config.gpus and config.gpus.required:
-            doubts |= dict.fromkeys(_borrowed(config), _ELSEWHERE)
+            doubts |= dict.fromkeys(_shared_with_the_host(config), _ELSEWHERE)
     elif (
         not (config.gpus or config.oci_runtime) and config.runtime in ENGINES and "NVIDIA_VISIBLE_DEVICES" in variables
     ):
         doubts["gpus"] = "NVIDIA_VISIBLE_DEVICES gives GPUs where NVIDIA's runtime or hook is the engine's default"
 
-    facts = scopes.machine_facts(host)
-    facts |= (
-        scopes.unseen(IMAGE, _IN_THE_IMAGE) | scopes.unseen(TRIED, _NOT_TRIED) | scopes.unseen(CONTAINER, _NOT_MODELLED)
-    )
+    facts = scopes.machine_facts(host) | scopes.unseen(IMAGE, _IN_THE_IMAGE)
+    facts |= scopes.unseen(TRIED, _NOT_TRIED) | scopes.unseen(CONTAINER, _NOT_MODELLED)
     facts |= network_facts(config, host, job) | gpu_facts(config, host, _NOT_TRIED) | _config_files(config, host)
     rdma = rdma_fact(config, host)
     snapshot = snapshot_of(job=job, **facts)._replace(
@@ -83,7 +82,7 @@ def project(config: Container, host: Snapshot, flags: JobFlags, defaults: Engine
         verbs=rdma if isinstance(rdma, Absent) else _IN_THE_IMAGE,
         kernels=_NOT_DEEP,
         copies=_NOT_DEEP,
-        nccl_targets=_IN_THE_IMAGE if _names_targets(variables) else NcclTargets({}, {}),
+        nccl_targets=_IN_THE_IMAGE if _NCCL_TARGETS & variables.keys() else NcclTargets({}, {}),
         folders={"/tmp": _IN_THE_IMAGE, **scopes.required_folders(host)},
         paths={each: _NOT_TRIED for each in (job.master, *job.reach) if each},
         ports={str(job.master_port): _NOT_TRIED} if job.master_port else {},
@@ -91,17 +90,13 @@ def project(config: Container, host: Snapshot, flags: JobFlags, defaults: Engine
     return Projection(snapshot, doubts)
 
 
-def _borrowed(config: Container) -> list[str]:
-    """The aspects that are the host's own, whichever host that will be."""
+def _shared_with_the_host(config: Container) -> list[str]:
+    """The settings that are the host's own, whichever host that will be."""
     is_shared = {"network": config.network == "host", "shm": shares_hosts_shm(config), "cpus": not config.cpus}
-    return [aspect for aspect in is_shared if is_shared[aspect]]
+    return [setting for setting in is_shared if is_shared[setting]]
 
 
-def _names_targets(variables: dict[str, str]) -> bool:
-    return bool({"NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "NCCL_COMM_ID"} & variables.keys())
-
-
-def settled(config: Container, host: Snapshot, defaults: EngineDefaults) -> Container:
+def with_engine_defaults(config: Container, host: Snapshot, defaults: EngineDefaults) -> Container:
     """With what the config leaves to the engine and to who starts it."""
     is_rootless = bool(getattr(host.process, "uid", 0)) if config.rootless is None else config.rootless
     is_in_user_space = is_rootless and config.runtime == "podman" and config.network == "private"
@@ -128,9 +123,9 @@ def _with_podmans_settings(config: Container, keys: frozenset[str]) -> Container
         ("rdma", "devices"): not config.devices,
         ("gpus", "devices"): not config.gpus,
     }
-    for (aspect, *settings), is_open in is_left.items():
-        if is_open and keys.intersection(settings):
-            config = config.doubting(aspect, f"containers.conf sets {min(keys.intersection(settings))}")
+    for (setting, *names), is_open in is_left.items():
+        if is_open and keys.intersection(names):
+            config = config.doubting(setting, f"containers.conf sets {min(keys.intersection(names))}")
     return config
 
 
@@ -202,11 +197,7 @@ def _cgroup(config: Container, host: Snapshot) -> Fact[Cgroup]:
 
 def shares_hosts_shm(config: Container) -> bool:
     mount = config.shm_mount
-    return (
-        mount.source in (SHM, "/dev", "/run/shm") or mount.source.startswith(f"{SHM}/")
-        if mount
-        else config.ipc == "host"
-    )
+    return mount.source in ("/dev", "/run/shm") or holds(SHM, mount.source) if mount else config.ipc == "host"
 
 
 def _shm(config: Container, host: Snapshot) -> Fact[Shm]:

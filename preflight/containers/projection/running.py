@@ -29,7 +29,7 @@ from preflight.text.errors import InputError
 
 _CAP_SYS_RAWIO, _CAP_SYS_NICE = 17, 23
 _CLONE_NEWNET = 0x40000000
-_MEASURED_ASPECTS = ("shm", "memlock", "nofile", "memory", "cpus", "pids", "config files")
+_MEASURED_SETTINGS = ("shm", "memlock", "nofile", "memory", "cpus", "pids", "config files")
 
 
 def inspect(name: str, seconds: float) -> tuple[Container, int | None]:
@@ -102,7 +102,7 @@ def config_of(pid: int, inspected: Container | None = None) -> Container:
     return config._replace(
         command=command or config.command,
         variables=variables,
-        doubts={aspect: reason for aspect, reason in config.doubts.items() if aspect == "rdma" and is_mounted},
+        doubts={setting: reason for setting, reason in config.doubts.items() if setting == "rdma" and is_mounted},
         network="host" if is_on_hosts_network else "unknown",
         renamed=True,
     )
@@ -142,7 +142,7 @@ def measured(pid: int, config: Container, projection: Projection, seconds: float
             "cgroup": attempt(lambda: read_cgroup(host, snapshot.hugepages, pid=str(pid))),
             **children.collect(),
         }
-    doubts = {aspect: reason for aspect, reason in projection.doubts.items() if aspect not in _MEASURED_ASPECTS}
+    doubts = {setting: reason for setting, reason in projection.doubts.items() if setting not in _MEASURED_SETTINGS}
     return Projection(snapshot._replace(**facts), doubts)
 
 

@@ -11,7 +11,7 @@ from preflight.containers.config import Container
 from preflight.containers.readers.documents import load, substituted
 from preflight.containers.readers.engine_options import read_options
 from preflight.containers.readers.env_file import read_dotenv
-from preflight.containers.readers.inspection import device_request
+from preflight.containers.readers.inspection import device_request, is_long, option_of, with_colons
 from preflight.syntax.documents import Field
 from preflight.syntax.options import Option, Options, boolean
 from preflight.syntax.words import UNKNOWN
@@ -57,7 +57,7 @@ _OTHER_KEYS = """
     volumes working_dir
 """.split()
 # What is in doubt where an option's value is a variable that is not set here.
-_ASPECT_OF = {
+_SETTING_OF = {
     "shm-size": "shm",
     "ipc": "shm",
     "tmpfs": "shm",
@@ -158,7 +158,7 @@ def _with_network(config: Container, lineage: list[Field], document: Field) -> C
 
 def _networks(service: Field) -> list[str]:
     networks = service.at("networks")
-    return list(networks.entries()) if isinstance(networks.value, dict) else networks.texts()
+    return list(networks.entries()) if is_long(networks) else networks.texts()
 
 
 def _beside(field: Field, path: str) -> str:
@@ -204,10 +204,8 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
     options, doubts, missing = Options(), {}, []
     guessed: tuple[str, ...] = ()
     for service in lineage:
-        files = [
-            each.at("path") if isinstance(each.value, dict) else each for each in service.at("env_file").one_or_more()
-        ]
-        for path in (_beside(service, _interpolate(file.text(), variables)) for file in files):
+        for file in service.at("env_file").one_or_more():
+            path = _beside(service, _interpolate(with_colons(file, "path"), variables))
             if UNKNOWN in path or not os.path.exists(path):
                 missing.append(os.path.basename(path).replace(UNKNOWN, "…"))
                 continue
@@ -221,12 +219,11 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
         elif option.name == "gpus":
             options.append(option._replace(value="all"))
             guessed = ("gpus",)
-        elif option.name in _ASPECT_OF:
-            doubts[_ASPECT_OF[option.name]] = f"{option.origin.rpartition(': ')[2]} holds a variable that is not set"
+        elif option.name in _SETTING_OF:
+            doubts[_SETTING_OF[option.name]] = f"{option.origin.rpartition(': ')[2]} holds a variable that is not set"
     config = read_options("docker", options, variables)
     for resource in (each for service in lineage for each in _generic(service) if not _counts_gpus(each)):
         config = config.with_unfamiliar(resource.at("kind").text())
-    config = config._replace(guessed=guessed)
     command = [
         word
         for key in ("entrypoint", "command")
@@ -236,6 +233,7 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
     return config._replace(
         subject=config.subject._replace(name=name, dialect="compose"),
         command=tuple(command),
+        guessed=guessed,
         doubts={**config.doubts, **doubts},
         notes=(*notes, *(f"the env_file {file} is not here, so its variables are not known" for file in missing)),
         prepared_by="an env_file that is not here" * bool(missing),
@@ -252,48 +250,34 @@ def _words(field: Field, variables: Mapping[str, str]) -> list[str]:
 
 
 def _options(service: Field) -> Iterator[Option]:
-    def option(name: str, value: str, field: Field) -> Option:
-        return Option(name, value, origin=field.place)
-
     for key, name in _OPTION_OF.items():
         field = service.at(*key.split("."))
-        yield from (option(name, value, field) for value in field.texts())
-    yield from (option("network", name, service.at("networks")) for name in _networks(service))
+        yield from (option_of(name, value, field) for value in field.texts())
+    yield from (option_of("network", name, service.at("networks")) for name in _networks(service))
     for port in service.at("ports").one_or_more():
-        parts = [port.at(key) for key in ("host_ip", "published", "target")] if _is_long(port) else [port]
-        yield option("publish", ":".join(filter(None, (part.text() for part in parts))), port)
+        yield option_of("publish", with_colons(port, "host_ip", "published", "target"), port)
     for resource in _generic(service):
         if _counts_gpus(resource):
-            yield option("gpus", resource.at("value").text(), resource)
+            yield option_of("gpus", resource.at("value").text(), resource)
     environment = service.at("environment")
-    if isinstance(environment.value, dict):
+    if is_long(environment):
         for name, value in environment.entries().items():
-            yield option("env", name if value.value is None else f"{name}={value.text()}", value)
+            yield option_of("env", name if value.value is None else f"{name}={value.text()}", value)
     else:
-        yield from (option("env", entry, environment) for entry in environment.texts())
+        yield from (option_of("env", entry, environment) for entry in environment.texts())
     for name, limit in service.at("ulimits").entries().items():
-        bounds = (limit.at("soft"), limit.at("hard")) if isinstance(limit.value, dict) else (limit,)
-        yield option("ulimit", f"{name}=" + ":".join(filter(None, (bound.text() for bound in bounds))), limit)
+        yield option_of("ulimit", f"{name}={with_colons(limit, 'soft', 'hard')}", limit)
     for device in service.at("devices").items():
-        parts = [device.at(key) for key in ("source", "target", "permissions")] if _is_long(device) else [device]
-        yield option("device", ":".join(filter(None, (part.text() for part in parts))), device)
+        yield option_of("device", with_colons(device, "source", "target", "permissions"), device)
     for volume in service.at("volumes").items():
-        yield option(*_volume(volume), volume)
-    for request in (*service.at("gpus").one_or_more(), *_reserved(service)):
-        if _is_long(request):
+        yield option_of(*_volume(volume), volume)
+    reserved = service.at("deploy", "resources", "reservations", "devices").items()
+    for request in (*service.at("gpus").one_or_more(), *reserved):
+        if is_long(request):
             capabilities = request.at("capabilities").texts() or ["gpu"]
-            count, ids = request.at("count").text(), request.at("device_ids").texts()
-            yield from device_request(request, request.at("driver").text(), count, ids, capabilities)
+            yield from device_request(request, ("driver", "count", "device_ids"), capabilities)
         else:
-            yield option("gpus", request.text(), request)
-
-
-def _is_long(field: Field) -> bool:
-    return isinstance(field.value, dict)
-
-
-def _reserved(service: Field) -> list[Field]:
-    return service.at("deploy", "resources", "reservations", "devices").items()
+            yield option_of("gpus", request.text(), request)
 
 
 def _generic(service: Field) -> list[Field]:
@@ -308,7 +292,7 @@ def _counts_gpus(resource: Field) -> bool:
 
 
 def _volume(volume: Field) -> tuple[str, str]:
-    if not _is_long(volume):
+    if not is_long(volume):
         return "volume", volume.text()
     target, rights = volume.at("target").text(), "ro" if volume.at("read_only").read(boolean) else "rw"
     if volume.at("type").text() == "tmpfs":

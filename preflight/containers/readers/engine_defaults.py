@@ -14,7 +14,7 @@ from preflight.containers.readers.engine_options import read_ulimits
 from preflight.facts.node import Limit
 from preflight.probes.node.machine import read_limits_of
 from preflight.probes.root import Root
-from preflight.syntax.options import Option
+from preflight.syntax.options import Option, Options
 from preflight.text.errors import InputError
 
 _DAEMON_FILE = "/etc/docker/daemon.json"
@@ -44,11 +44,11 @@ def read_engine_defaults(runtime: str, root: Root) -> EngineDefaults:
             del limits["nofile"]
     defaults = EngineDefaults(limits)
     if runtime == "docker":
-        # Settings that cannot be read leave the usual ones, as they do for a user who may not read them.
-        with contextlib.suppress(InputError):
-            defaults = _with_daemon_file(defaults, root)
-        with contextlib.suppress(InputError):
-            defaults = _with_daemon_flags(defaults, root.text(f"/proc/{pids.get('dockerd')}/cmdline"))
+        flags = re.findall(r"--(default-[a-z-]+)[=\0]([^\0]+)", root.text(f"/proc/{pids.get('dockerd')}/cmdline"))
+        for options in (_daemon_file(root), (Option(*flag) for flag in flags)):
+            # Settings that cannot be read leave the usual ones, as they do for a user who may not read them.
+            with contextlib.suppress(InputError):
+                defaults = _with_daemons(Options(options), defaults)
     return defaults
 
 
@@ -60,26 +60,20 @@ def _podman_keys(root: Root) -> Iterator[str]:
     return (key for file in files for key in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=", root.text(file)))
 
 
-def _with_daemon_file(defaults: EngineDefaults, root: Root) -> EngineDefaults:
+def _daemon_file(root: Root) -> Iterator[Option]:
+    """As dockerd's flags, which have the same names."""
     for settings in load(root.path(_DAEMON_FILE)):
-        ulimits = []
         for name, limit in settings.at("default-ulimits").entries().items():
             bounds = {key.lower(): bound.text() for key, bound in limit.entries().items()}
-            ulimits.append(Option("ulimit", f"{name}={bounds.get('soft')}:{bounds.get('hard')}"))
-        defaults = EngineDefaults(
-            {**defaults.limits, **read_ulimits(ulimits)},
-            settings.at("default-shm-size").read(units.engine_size),
-            settings.at("default-runtime").text(),
-            bool(settings.at("userns-remap").text()),
-        )
-    return defaults
+            yield Option("default-ulimit", f"{name}={bounds.get('soft')}:{bounds.get('hard')}")
+        for key in ("default-shm-size", "default-runtime", "userns-remap"):
+            yield Option(key, settings.at(key).text())
 
 
-def _with_daemon_flags(defaults: EngineDefaults, command: str) -> EngineDefaults:
-    options = [Option(*found) for found in re.findall(r"--default-([a-z-]+)[=\0]([^\0]+)", command)]
-    last = {option.name: option for option in options}
-    return defaults._replace(
-        limits={**defaults.limits, **read_ulimits([option for option in options if option.name == "ulimit"])},
-        shm_size=last["shm-size"].read(units.engine_size) if "shm-size" in last else defaults.shm_size,
-        oci_runtime=last["runtime"].value if "runtime" in last else defaults.oci_runtime,
+def _with_daemons(options: Options, defaults: EngineDefaults) -> EngineDefaults:
+    return EngineDefaults(
+        {**defaults.limits, **read_ulimits(options.every("default-ulimit"))},
+        options.read("default-shm-size", units.engine_size) or defaults.shm_size,
+        options.text("default-runtime") or defaults.oci_runtime,
+        bool(options.text("userns-remap")) or defaults.user_namespace,
     )

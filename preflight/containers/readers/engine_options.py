@@ -117,16 +117,13 @@ def _long_mount(text: str) -> Mount:
     def first(*keys: str) -> str | None:
         return next((fields[key] for key in keys if key in fields), None)
 
-    target, source, read_only = (
-        first("target", "dst", "destination", "dest"),
-        first("source", "src"),
-        first("ro", "readonly"),
-    )
-    if not (target or source):
+    source, read_only = first("source", "src") or "", first("ro", "readonly")
+    target = first("target", "dst", "destination", "dest") or source
+    if not target:
         raise ValueError("a mount with a target")
     return Mount(
-        clean_path(target or source or ""),
-        clean_path(source or "") * (source or "").startswith("/"),
+        clean_path(target),
+        clean_path(source) * source.startswith("/"),
         fields.get("type") == "tmpfs",
         units.engine_size(fields.get("tmpfs-size", "0")) or 0.5,
         read_only is not None and boolean(read_only or "true"),
@@ -186,7 +183,7 @@ def _with_devices(config: Container, options: Options) -> Container:
     gpus = named_gpus(gpu_names or numbered)
     if gpus and not all(re.match(_USUAL_CDI_NAME, name) for name in gpu_names):
         gpus = Gpus(required=False, unseen="the site has its own names for its GPUs")
-    config = config._replace(devices=(*config.devices, *paths), gpus=gpus and gpus._replace(by_hook=False))
+    config = config._replace(devices=tuple(paths), gpus=gpus and gpus._replace(by_hook=False))
     for option in options.every("gpus"):
         gpus, capabilities = option.read(_gpu_request)
         if gpus and gpus.ids and config.gpus:

@@ -125,7 +125,5 @@ def _running_the_job(configs: list[Container]) -> list[Container]:
 
 def _has_ranks(config: Container) -> bool:
     """An mpirun without GPUs only starts the ranks, in other containers."""
-    return bool(config.gpus or config.oci_runtime == "nvidia") or read_container_job(config)[0].launcher not in (
-        "",
-        "mpi",
-    )
+    has_gpus = bool(config.gpus or config.oci_runtime == "nvidia")
+    return has_gpus or read_container_job(config)[0].launcher not in ("", "mpi")

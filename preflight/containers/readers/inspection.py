@@ -66,49 +66,52 @@ def _only_in_the_command(container: Field) -> list[Option]:
 
 
 def _options(container: Field, settings: Field) -> Iterator[Option]:
-    def option(name: str, value: str, field: Field) -> Option:
-        return Option(name, value, origin=field.place)
-
     named = [(name, settings.at(key)) for key, name in _OPTION_OF.items()]
     named += [("env", container.at("Config", "Env")), ("user", container.at("Config", "User"))]
-    yield from (option(name, value, field) for name, field in named for value in field.texts())
+    yield from (option_of(name, value, field) for name, field in named for value in field.texts())
     for port, bindings in settings.at("PortBindings").entries().items():
         for each in bindings.items():
-            parts = (each.at("HostIp").text(), each.at("HostPort").text(), port)
-            yield option("publish", ":".join(filter(None, parts)), each)
+            yield option_of("publish", f"{with_colons(each, 'HostIp', 'HostPort')}:{port}".removeprefix(":"), each)
     if nanos := settings.at("NanoCpus").read(units.natural):
-        yield option("cpus", f"{nanos / 1e9:f}", settings)
+        yield option_of("cpus", f"{nanos / 1e9:f}", settings)
     for limit in settings.at("Ulimits").items():
         if name := limit.at("Name").text():
-            yield option("ulimit", f"{name}={limit.at('Soft').text()}:{limit.at('Hard').text()}", limit)
+            yield option_of("ulimit", f"{name}={limit.at('Soft').text()}:{limit.at('Hard').text()}", limit)
     for target, flags in settings.at("Tmpfs").entries().items():
-        yield option("tmpfs", f"{target}:{flags.text()}", flags)
+        yield option_of("tmpfs", f"{target}:{flags.text()}", flags)
     for mount in settings.at("Mounts").items():
         if mount.at("Type").text() == "tmpfs":
             size = mount.at("TmpfsOptions", "SizeBytes").read(units.natural) or "50%"
-            yield option("tmpfs", f"{mount.at('Target').text()}:size={size}", mount)
+            yield option_of("tmpfs", f"{mount.at('Target').text()}:size={size}", mount)
     for mount in container.at("Mounts").items():
         if mount.at("Type").text() != "tmpfs":
             rights = "ro" if mount.at("RW").read(boolean) is False else "rw"
-            yield option("volume", f"{mount.at('Source').text()}:{mount.at('Destination').text()}:{rights}", mount)
+            yield option_of("volume", f"{mount.at('Source').text()}:{mount.at('Destination').text()}:{rights}", mount)
     for device in settings.at("Devices").items():
-        paths = (device.at(key).text() for key in ("PathOnHost", "PathInContainer", "CgroupPermissions"))
-        yield option("device", ":".join(filter(None, paths)), device)
+        yield option_of("device", with_colons(device, "PathOnHost", "PathInContainer", "CgroupPermissions"), device)
     for request in settings.at("DeviceRequests").items():
         capabilities = [name for group in request.at("Capabilities").items() for name in group.texts()]
-        yield from device_request(
-            request,
-            request.at("Driver").text(),
-            request.at("Count").text(),
-            request.at("DeviceIDs").texts(),
-            capabilities,
-        )
+        yield from device_request(request, ("Driver", "Count", "DeviceIDs"), capabilities)
 
 
-def device_request(field: Field, driver: str, count: str, ids: list[str], capabilities: list[str]) -> Iterator[Option]:
-    """The engine API's request for devices, which Compose spells too, as options."""
+def option_of(name: str, value: str, field: Field) -> Option:
+    return Option(name, value, origin=field.place)
+
+
+def with_colons(field: Field, *keys: str) -> str:
+    """The short form of a setting, which may be written as a mapping with these keys."""
+    return ":".join(filter(None, (field.at(key).text() for key in keys))) if is_long(field) else field.text()
+
+
+def is_long(field: Field) -> bool:
+    return isinstance(field.value, dict)
+
+
+def device_request(field: Field, keys: tuple[str, str, str], capabilities: list[str]) -> Iterator[Option]:
+    """The engine API's request for devices, which Compose spells with other keys, as options."""
+    driver, count, ids = field.at(keys[0]).text(), field.at(keys[1]).text(), field.at(keys[2]).texts()
     if driver == "cdi":
-        yield from (Option("device", name, origin=field.place) for name in ids)
+        yield from (option_of("device", name, field) for name in ids)
     elif driver == "nvidia" or (not driver and {"gpu", "nvidia", "compute", "utility"} & set(capabilities)):
         which = f'"device={",".join(ids)}"' if ids else count.removesuffix(".0") or "all"
-        yield Option("gpus", f'{which},"capabilities={",".join(capabilities)}"', origin=field.place)
+        yield option_of("gpus", f'{which},"capabilities={",".join(capabilities)}"', field)

@@ -31,7 +31,7 @@ _EXTRA_NETWORKS = (
     "networking.gke.io/interfaces",
 )
 # Schedulers, webhooks and the runtime's plugins take their orders from annotations and labels, such as gpu-fraction.
-_ORDERS = {
+_ANNOTATIONS = {
     "gpus": r"(?i)gpu-?(fraction|mem|core|count|num)|vgpu|cdi\.k8s\.io/|^devices\.|cri-o\.Devices",
     "rdma": r"(?i)(rdma|infiniband).*inject|inject.*(rdma|infiniband)|cdi\.k8s\.io/|^devices\.|cri-o\.Devices",
     "shm": r"(?i)shm(?![a-z])|shmsize|shared-?memory",
@@ -79,7 +79,7 @@ def is_unexpanded(field: Field) -> bool:
     return bool(re.search(r"\$|^<.*>$|^__\w+__$", field.text()))
 
 
-def _settled(field: Field, parse: Callable[[str], T]) -> T | None:
+def _if_filled_in(field: Field, parse: Callable[[str], T]) -> T | None:
     return None if is_unexpanded(field) else field.read(parse)
 
 
@@ -104,7 +104,7 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
             pod.template.file,
             _command(container, variables),
             variables,
-            ipc="host" if _settled(spec.at("hostIPC"), boolean) else "private",
+            ipc="host" if _if_filled_in(spec.at("hostIPC"), boolean) else "private",
             renamed=bool(spec.at("hostname").value or spec.at("hostAliases").value),
             nodes=2 if pod.nodes is None else pod.nodes,
             guessed=("nodes",) * (is_multi_node_guess and pod.nodes != 1),
@@ -118,7 +118,7 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
             entrypoint_note=_BYPASS * bool(container.at("command").value),
         )
         config = _with_rights(_with_resources(config, container, spec), container, spec)
-        config = _with_orders(_with_mounts(_with_network(config, pod), container, spec), pod.template)
+        config = _with_annotations(_with_mounts(_with_network(config, pod), container, spec), pod.template)
         if pod.nodes is None:
             config = config.noting("the number of replicas is a variable, so 2 nodes are assumed; see --nnodes")
         if pod.unseen:
@@ -174,7 +174,7 @@ def _with_resources(config: Container, container: Field, spec: Field) -> Contain
     resources = {**spec.at("resources", "limits").entries(), **_resources(container)}
     hugepages, unfamiliar = {}, []
     for name, field in resources.items():
-        amount = _settled(field, units.whole_quantity)
+        amount = _if_filled_in(field, units.whole_quantity)
         if name in ("memory", "cpu") and amount is None:
             config = config.doubting("memory" if name == "memory" else "cpus", f"{field.path} is a variable")
         elif name == "memory":
@@ -214,12 +214,12 @@ def _with_resources(config: Container, container: Field, spec: Field) -> Contain
     return config._replace(hugepages=hugepages)
 
 
-def _with_orders(config: Container, template: Field) -> Container:
+def _with_annotations(config: Container, template: Field) -> Container:
     """What others than the kubelet are asked to add, where the spec itself does not give it."""
     keys = [key for kind in ("annotations", "labels") for key in template.at("metadata", kind).entries()]
     reasons = {
-        aspect: f"it depends on what {key} does"
-        for aspect, pattern in _ORDERS.items()
+        setting: f"it depends on what {key} does"
+        for setting, pattern in _ANNOTATIONS.items()
         for key in keys
         if re.search(pattern, key[:_LONGEST_KEY])
     }
@@ -243,12 +243,12 @@ def _with_rights(config: Container, container: Field, spec: Field) -> Container:
     def either(*keys: str) -> Field:
         return own.at(*keys) if own.at(*keys).value is not None else shared.at(*keys)
 
-    uid = _settled(either("runAsUser"), units.natural)
-    is_privileged = bool(_settled(own.at("privileged"), boolean))
+    uid = _if_filled_in(either("runAsUser"), units.natural)
+    is_privileged = bool(_if_filled_in(own.at("privileged"), boolean))
     profile = "" if is_privileged else either("seccompProfile", "type").text()
     return config._replace(
-        uid=1000 * bool(_settled(either("runAsNonRoot"), boolean)) if uid is None else uid,
-        user_namespace=_settled(spec.at("hostUsers"), boolean) is False,
+        uid=1000 * bool(_if_filled_in(either("runAsNonRoot"), boolean)) if uid is None else uid,
+        user_namespace=_if_filled_in(spec.at("hostUsers"), boolean) is False,
         privileged=is_privileged,
         capabilities=frozenset(map(capability_name, own.at("capabilities", "add").texts())),
         seccomp={"RuntimeDefault": "default", "Localhost": "custom"}.get(profile, "unconfined"),
@@ -260,7 +260,7 @@ def _with_network(config: Container, pod: Pod) -> Container:
     extra = next((name for name in _EXTRA_NETWORKS if name in annotations), None)
     if extra:
         config = config.with_unseen_rdma(f"it depends on the networks in {extra}")
-    if _settled(pod.template.at("spec", "hostNetwork"), boolean):
+    if _if_filled_in(pod.template.at("spec", "hostNetwork"), boolean):
         return config._replace(network="host")
     has_claims = pod.template.at("spec", "resourceClaims").value
     return config._replace(network="unknown") if extra or has_claims else config
@@ -280,8 +280,8 @@ def _with_mounts(config: Container, container: Field, spec: Field) -> Container:
             clean_path(f"{source}/{entry.at('subPath').text()}") * bool(source),
             volume.at("emptyDir", "medium").text() == "Memory",
             # The kubelet also caps it at the memory limit. That is left out, so that the limit gets the blame.
-            _settled(limit, units.whole_quantity) or 1.0,
-            bool(_settled(entry.at("readOnly"), boolean)),
+            _if_filled_in(limit, units.whole_quantity) or 1.0,
+            bool(_if_filled_in(entry.at("readOnly"), boolean)),
         )
         mounts.append(mount)
         if target == RDMA_NODES and not source:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from preflight.containers.config import ENGINES, Container
-from preflight.containers.projection import Projection, project, scopes, settled, shares_hosts_shm
+from preflight.containers.projection import Projection, project, scopes, shares_hosts_shm, with_engine_defaults
 from preflight.containers.projection.spec import spec_of
 from preflight.containers.readers.engine_defaults import EngineDefaults
-from preflight.containers.review.assumptions import is_assumed, unless_assumed, unless_unread
+from preflight.containers.review.assumptions import unless_assumed, unless_unread
 from preflight.containers.review.fixes import effective
 from preflight.containers.review.notes import notes_on
 from preflight.engine.judge import judge
@@ -48,10 +48,9 @@ class Reviewer(NamedTuple):
     def having_seen(self, inside: Snapshot, config: Container) -> Reviewer:
         """Projects other options onto the image and the engine that this snapshot was taken in."""
         variables = getattr(inside.environment, "variables", {})
+        limits = inside.limits._asdict() if isinstance(inside.limits, Limits) else {}
         return self._replace(
-            defaults=self.defaults._replace(
-                limits=inside.limits._asdict() if isinstance(inside.limits, Limits) else {}
-            ),
+            defaults=self.defaults._replace(limits=limits),
             seen=scopes.facts_of(inside, IMAGE) | {"nccl_files": inside.nccl_files, "ucx_files": inside.ucx_files},
             image_variables={name: value for name, value in variables.items() if name not in config.variables},
         )
@@ -60,7 +59,7 @@ class Reviewer(NamedTuple):
         """`inside` is what was measured in the container, which then stands in for the projection."""
         snapshot, doubts = inside or self.project(config)
         report = self._judge(snapshot, config, self.shown)
-        config = settled(config, self.host, self.defaults)
+        config = with_engine_defaults(config, self.host, self.defaults)
         subject = config.subject._replace(shares_shm=shares_hosts_shm(config))
         results = []
         for result in self._with_the_hosts_own(report):
@@ -70,7 +69,8 @@ class Reviewer(NamedTuple):
                 result = self._with_other_networks(result, config)
             result = unless_unread(unless_assumed(result, check, doubts, snapshot.policy), check, config.unread)
             results.append(result._replace(subject=subject))
-        differences = [each for each in report.differences if not is_assumed(each, doubts)]
+        # A limit that was not seen is no difference.
+        differences = [each for each in report.differences if each.fact.removeprefix("limits.") not in doubts]
         if inside is None and config.network != "host":
             # The address and the MTU are only given out as the container starts.
             report = report._replace(plan={**report.plan, "nccl_address": None, "gloo_address": None})

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from preflight.facts.site import Policy
 from preflight.findings import not_certain
 from preflight.findings.check import Check
-from preflight.findings.results import Difference, Result
+from preflight.findings.results import Result
 
 
 def unless_assumed(result: Result, check: Check, doubts: Mapping[str, str], policy: Policy) -> Result:
@@ -32,8 +32,3 @@ def unless_unread(result: Result, check: Check, unread: str) -> Result:
         return Result(result.id, "unknown", result.blame, result.nodes, f"{unread}; as written, {result.summary}")
     is_of_the_config = unread and result.status == "pass" and check.rests_on
     return result._replace(status="unknown", summary=unread) if is_of_the_config else result
-
-
-def is_assumed(difference: Difference, doubts: Mapping[str, str]) -> bool:
-    """A limit that was not seen is no difference."""
-    return difference.fact.removeprefix("limits.") in doubts

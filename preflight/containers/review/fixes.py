@@ -19,12 +19,8 @@ def effective(fix: Fix, config: Container, host: Snapshot) -> Fix:
 
 
 def _where_it_is_set(fix: SetVariable | UnsetVariable, config: Container) -> Fix:
-    if (
-        fix.name == "NVIDIA_DRIVER_CAPABILITIES"
-        and config.subject.name
-        and config.gpus
-        and config.gpus.names_capabilities
-    ):
+    is_outranked = config.subject.name and config.gpus and config.gpus.names_capabilities
+    if fix.name == "NVIDIA_DRIVER_CAPABILITIES" and is_outranked:
         return Advice("Add `compute` to the `capabilities` of the request for GPUs.")
     if fix.name not in config.passed_variables:
         return fix
