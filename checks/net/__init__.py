@@ -1,3 +1,3 @@
 """The TCP side of the network."""
 
-TRAITS = {"needs_a_job": True}
+TRAITS = {"needs_a_job": True, "per_network": True}

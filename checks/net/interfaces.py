@@ -54,7 +54,6 @@ def _on_offer(network: Network, asked: str = "") -> str:
     assumes=[NCCL, SETTINGS],
     rests_on=["network", "interface names"],
     shows=["net.interfaces"],
-    per_network=True,
 )
 def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routing: Fact[Routing]) -> Finding:
     """NCCL finds an interface to start on.
@@ -93,12 +92,7 @@ def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routi
 
 
 @check(
-    "net.nccl_address",
-    blame="job",
-    after=["net.nccl_interface"],
-    assumes=[NCCL, NODES, SETTINGS],
-    rests_on=["network"],
-    per_network=True,
+    "net.nccl_address", blame="job", after=["net.nccl_interface"], assumes=[NCCL, NODES, SETTINGS], rests_on=["network"]
 )
 def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: Fact[Routing]) -> Finding:
     """Other nodes can reach the address that NCCL starts on.
@@ -123,7 +117,7 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
     ).unless(_may_be_reached(problem, multi_node) or (not sockets.certain and _OLDER_NCCL))
 
 
-@check("net.nccl_route", blame="job", after=["net.nccl_address", "net.master"], per_network=True)
+@check("net.nccl_route", blame="job", after=["net.nccl_address", "net.master"])
 def nccl_route(multi_node: Job, sockets: Sockets, network: Network, routing: Routing, fabric: Fact[Fabric]) -> Finding:
     """NCCL's interface has a route to the master.
 
@@ -155,7 +149,7 @@ def _interfaces_of(hcas: Iterable[Hca]) -> set[str]:
     return {gid.interface for hca in hcas if not hca.lost for gid in hca.port.gids or ()}
 
 
-@check("net.nccl_sockets", blame="job", after=["net.nccl_address"], per_network=True)
+@check("net.nccl_sockets", blame="job", after=["net.nccl_address"])
 def nccl_sockets(
     multi_node: Job, sockets: Sockets, transport: Transport, network: Network, routing: Fact[Routing]
 ) -> Finding:
@@ -177,7 +171,7 @@ def nccl_sockets(
     )
 
 
-@check("net.subnets", blame="node", after=["net.nccl_address"], per_network=True)
+@check("net.subnets", blame="node", after=["net.nccl_address"])
 def subnets(
     multi_node: Job, sockets: Sockets, transport: Transport, network: Network, routing: Routing, fabric: Fabric
 ) -> Finding:
@@ -212,12 +206,7 @@ def _has_rule(address: Address, routing: Routing) -> bool:
 
 
 @check(
-    "net.container",
-    blame="container",
-    after=["net.nccl_interface"],
-    rests_on=["network"],
-    shows=["net.nccl_interface"],
-    per_network=True,
+    "net.container", blame="container", after=["net.nccl_interface"], rests_on=["network"], shows=["net.nccl_interface"]
 )
 def container_network(
     multi_node: Job,
@@ -250,13 +239,7 @@ def container_network(
     )
 
 
-@check(
-    "net.gloo_interface",
-    blame="job",
-    assumes=[GLOO, TORCH, SETTINGS],
-    rests_on=["network", "interface names"],
-    per_network=True,
-)
+@check("net.gloo_interface", blame="job", assumes=[GLOO, TORCH, SETTINGS], rests_on=["network", "interface names"])
 def gloo_interface(environment: Environment, gloo: Gloo, network: Network, routing: Fact[Routing]) -> Finding:
     """Every name in GLOO_SOCKET_IFNAME is an interface with an address.
 
@@ -287,7 +270,6 @@ def gloo_interface(environment: Environment, gloo: Gloo, network: Network, routi
     after=["net.gloo_interface", "net.hostname"],
     assumes=[GLOO, TORCH, NODES, SETTINGS],
     rests_on=["network"],
-    per_network=True,
 )
 def gloo_address(
     multi_node: Job, gloo: Gloo, network: Network, own_name: Fact[OwnName], routing: Fact[Routing]

@@ -56,7 +56,7 @@ def _accept(chain: Chain, match: str) -> Advice:
     return Advice(f"nft insert rule {place} {match} accept", place="as root")
 
 
-@check("net.hostname", blame=CONTAINER_OR_NODE, assumes=[MASTER, UNCHANGED], per_network=True)
+@check("net.hostname", blame=CONTAINER_OR_NODE, assumes=[MASTER, UNCHANGED])
 def hostname(job: Job, own_name: OwnName, network: Network, torch: Fact[Torch]) -> Finding:
     """The node's own name resolves.
 
@@ -92,7 +92,7 @@ def hostname(job: Job, own_name: OwnName, network: Network, torch: Fact[Torch]) 
     ).unless(is_uncertain)
 
 
-@check("net.master", blame="job", after=["launch.master"], assumes=[MASTER], per_network=True)
+@check("net.master", blame="job", after=["launch.master"], assumes=[MASTER])
 def master(job: Job, paths: dict[str, Fact[Path]], runtime: Runtime, environment: Environment) -> Finding:
     """The master can be reached.
 
@@ -148,13 +148,7 @@ def reach(job: Job, paths: dict[str, Fact[Path]]) -> Finding:
     ).unless(all(path.outcome == "refused" for path in blocked.values()))
 
 
-@check(
-    "net.loop",
-    blame="node",
-    after=["net.nccl_interface", "net.gloo_interface"],
-    assumes=[SETTINGS, UNCHANGED],
-    per_network=True,
-)
+@check("net.loop", blame="node", after=["net.nccl_interface", "net.gloo_interface"], assumes=[SETTINGS, UNCHANGED])
 def loop(
     shape: Shape, nccl_loop: Fact[Loop], gloo_loop: Fact[Loop], firewall: Fact[Firewall], doubts: dict[str, str]
 ) -> Finding:
@@ -203,7 +197,7 @@ def proxy(multi_node: Job, entry_script: EntryScript, environment: Environment) 
     )
 
 
-@check("net.firewall", blame="node", after=["net.nccl_interface", "net.loop"], per_network=True)
+@check("net.firewall", blame="node", after=["net.nccl_interface", "net.loop"])
 def local_firewall(
     multi_node: Job,
     firewall: Firewall,

@@ -283,10 +283,11 @@ def test_the_example_manifest_is_sound(container):
 
 # Model-labelled: nodes, ranks, and the findings on a node with eight GPUs, InfiniBand and huge pages; ! marks a failure
 REAL_FILES = {
-    "k8s/aws-mpijob-efa-hugepages.yaml": (2, 8, ""),
-    "k8s/aws-mpijob-gb200.yaml": (18, 4, "hugepages.usable"),
-    "k8s/aws-pytorchjob-llama3-fsdp.yaml": (2, 8, "hugepages.usable nccl.leftovers"),
-    "k8s/aws-pytorchjob-megatron.yaml": (2, 8, "hugepages.usable nccl.leftovers"),
+    # These four ask for EFA, which this node lacks.
+    "k8s/aws-mpijob-efa-hugepages.yaml": (2, 8, "rdma.devices"),
+    "k8s/aws-mpijob-gb200.yaml": (18, 4, "hugepages.usable rdma.devices"),
+    "k8s/aws-pytorchjob-llama3-fsdp.yaml": (2, 8, "hugepages.usable nccl.leftovers rdma.devices"),
+    "k8s/aws-pytorchjob-megatron.yaml": (2, 8, "hugepages.usable nccl.leftovers rdma.devices"),
     "k8s/gke-pods-rdma-a4.yaml": (1, 8, "hugepages.usable"),
     "k8s/kubeflow-pytorchjob-elastic.yaml": (2, 1, "shm.size hugepages.usable gpu.count"),
     "k8s/kubeflow-pytorchjob-mnist-nccl.yaml": (2, 1, "rdma.devices! shm.size hugepages.usable limits.memlock"),
