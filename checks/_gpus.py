@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 
-from preflight.facts.gpu import Gpu
 from preflight.findings import Finding, fail, ok, skip, unknown
 from preflight.findings.fixes import Advice, Fix
 from preflight.findings.remedies import RESTART_FABRIC_MANAGER, reset_gpus
+from preflight.predict.gpu_model import Gpu
 from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import NCCL
 from preflight.predict.shape import Shape
 from preflight.text import listed
 
-from ._shared import joined, named
+from ._shared import joined
 
 UNUSED = "the job may not use this GPU"
 
@@ -28,13 +27,13 @@ def reset(gpus: Iterable[Gpu]) -> Fix:
 
 
 def restart_fabric(gpus: Iterable[Gpu]) -> Fix:
-    if any(gpu.fabric and gpu.fabric.multi_node for gpu in gpus):
+    if any(gpu.multi_node for gpu in gpus):
         return Advice("Have the fabric manager on the rack's switch trays checked, then reset the GPUs.", "reset")
     return RESTART_FABRIC_MANAGER
 
 
 def faulty(job_gpus: JobGpus, summary: str, faults: Mapping[Gpu, str], *fixes: Fix) -> Finding:
-    observed = joined(f"{named(gpu)} {fault}" for gpu, fault in faults.items())
+    observed = joined(f"{gpu} {fault}" for gpu, fault in faults.items())
     return fail(summary, observed, fixes=fixes).aside(not faults.keys() & job_gpus.taken and UNUSED)
 
 
@@ -43,14 +42,9 @@ def quiet(job_gpus: JobGpus, reading: Callable[[Gpu], object], subject: str, ver
     silent = [gpu for gpu in job_gpus.visible if reading(gpu) is None]
     if len(silent) == len(job_gpus.visible):
         return skip(f"the GPUs do not report {subject}")
-    return unknown(f"{listed(map(named, silent))} did not report {subject}") if silent else ok(verdict)
+    return unknown(f"{listed(silent)} did not report {subject}") if silent else ok(verdict)
 
 
 def may_not_use_nccl(shape: Shape, doubts: Mapping[str, str]) -> str | None:
     """The doubt about a fault that stops NCCL and leaves CUDA working."""
     return doubts.get(NCCL) or ("one rank may never start NCCL" if shape.nodes * shape.ranks == 1 else None)
-
-
-def shares_system_memory(gpu: Gpu) -> bool:
-    """As on Grace. Older drivers, and GB10, tell it only by the name."""
-    return gpu.numa_node is not None or bool(re.search(r"\bG[HB][0-9]", gpu.name))

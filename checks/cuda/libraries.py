@@ -6,7 +6,7 @@ import os.path
 import re
 
 from preflight.facts import Absent, Fact, Failed, known
-from preflight.facts.gpu import Cuda, GpuKernel, Nvml
+from preflight.facts.gpu import Cuda, GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.software import Torch, Wheels
@@ -14,8 +14,8 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, PassGpus, SetVariable, UnsetVariable
 from preflight.predict.cuda_versions import DRIVER_FLOORS, numbers
+from preflight.predict.gpu_model import GpuDriver, NodeGpus
 from preflight.predict.gpus import CUDA_MPS_ERRORS, CUDA_NO_DEVICE, read_visible
-from preflight.predict.nvlinks import is_in_fabric, is_wired
 from preflight.predict.premises import GPUS, PYTHON, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import counted, dotted, listed, quote
@@ -103,7 +103,8 @@ def library(cuda: Fact[Cuda], shape: Shape, environment: Environment, runtime: R
 )
 def start(
     cuda: Fact[Cuda],
-    nvml: Fact[Nvml],
+    gpu_driver: Fact[GpuDriver],
+    node_gpus: NodeGpus,
     gpu_kernel: Fact[GpuKernel],
     shape: Shape,
     environment: Environment,
@@ -132,9 +133,8 @@ def start(
             else unknown(cuda.failed)
         )
     if cuda_starts(cuda):
-        gpus = nvml.gpus if isinstance(nvml, Nvml) else ()
-        expected = read_visible(environment.variables.get("CUDA_VISIBLE_DEVICES"), gpus).gpus
-        if len(cuda.devices) < len(expected) and not any(gpu.mig or gpu.error for gpu in gpus):
+        expected = read_visible(environment.variables.get("CUDA_VISIBLE_DEVICES"), node_gpus).gpus
+        if len(cuda.devices) < len(expected) and not any(gpu.partitioned or gpu.fault for gpu in node_gpus):
             observed = f"CUDA offers {len(cuda.devices)}, NVML lists {len(expected)}"
             fix = Advice("Check /dev/nvidia* and `dmesg`, then reboot.", "reboot")
             is_needed = would_fit(len(expected), job, shape, doubts)
@@ -143,25 +143,26 @@ def start(
     if not shape.gpus_present:
         return skip("no GPU is present")
     error = cuda.error or CUDA_NO_DEVICE
-    observed, fixes, blame = _cause(cuda, known(nvml), known(gpu_kernel), environment, runtime)
+    if error == 802:
+        observed, fixes, blame = *_not_ready(known(gpu_driver), node_gpus), "node"
+    else:
+        observed, fixes, blame = _cause(cuda, known(gpu_driver), known(gpu_kernel), environment, runtime)
     return fail(
         f'CUDA will not start: "{_MESSAGES.get(error, "cuInit failed")}" ({error})', observed, fixes=fixes, blame=blame
     )
 
 
 def _cause(
-    cuda: Cuda, nvml: Nvml | None, kernel: GpuKernel | None, environment: Environment, runtime: Runtime
+    cuda: Cuda, loaded: GpuDriver | None, kernel: GpuKernel | None, environment: Environment, runtime: Runtime
 ) -> tuple[str, list[Fix], str]:
     """What was seen, its fixes and its blame."""
-    driver = (kernel and kernel.module_version) or (nvml and nvml.driver_version) or "of another version"
+    driver = (kernel and kernel.module_version) or (loaded and loaded.version) or "of another version"
     folder = os.path.dirname(cuda.library)
     is_compat = "compat" in folder
     drop_compat = _off_the_path({folder}, environment)
     if cuda.error == 2:
         advice = Advice("End what holds the GPUs' memory (`nvidia-smi` lists it), and lift any `ulimit -v`.")
         return "the GPUs' memory or this process's address space is used up", [advice], "job"
-    if cuda.error == 802:
-        return (*_not_ready(nvml), "node")
     if cuda.error in CUDA_MPS_ERRORS:
         pipes = environment.variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
         fixes: list[Fix] = [
@@ -222,23 +223,23 @@ def _cause(
     return f"cuInit in {cuda.library} finds no usable GPU", [REBOOT], "node"
 
 
-def _not_ready(nvml: Nvml | None) -> tuple[str, list[Fix]]:
+def _not_ready(driver: GpuDriver | None, gpus: NodeGpus) -> tuple[str, list[Fix]]:
     """Error 802 means that something the GPUs wait for has not happened."""
-    gpus, ready = (nvml.gpus, nvml.confidential_ready) if nvml else ((), None)
+    ready = driver.confidential_ready if driver else None
     set_ready = Advice("Once the GPUs are attested, as root: nvidia-smi conf-compute -srs 1")
     if ready is False:
         return "the GPUs are in confidential mode, and were not set ready", [set_ready]
     may_be_confidential = ready is None and any(
-        (gpu.capability or (0, 0)) >= (9, 0) and not is_in_fabric(gpu) for gpu in gpus
+        (gpu.capability or (0, 0)) >= (9, 0) and not gpu.in_fabric for gpu in gpus
     )
-    if may_be_confidential and not any(map(is_wired, gpus)):
+    if may_be_confidential and not any(gpu.is_module for gpu in gpus):
         return "these GPUs are probably in confidential mode, and were not set ready", [set_ready]
     fixes = [restart_fabric(gpus), *[set_ready] * may_be_confidential]
     return "the NVSwitch fabric manager is not running, or is not ready", fixes
 
 
 @check("cuda.version", blame=CONTAINER_OR_JOB, after=["gpu.driver"], assumes=[GPUS, PYTHON])
-def version(torch: Torch, nvml: Fact[Nvml], cuda: Fact[Cuda]) -> Finding:
+def version(torch: Torch, gpu_driver: Fact[GpuDriver], cuda: Fact[Cuda]) -> Finding:
     """The driver is new enough for the CUDA of the job's torch.
 
     Any driver of a major release runs all its minor ones, so only the floor counts: 450.80.02 for CUDA 11,
@@ -250,18 +251,16 @@ def version(torch: Torch, nvml: Fact[Nvml], cuda: Fact[Cuda]) -> Finding:
     needed = numbers(torch.cuda)
     if not needed:
         return skip("this torch has no CUDA")
-    driver, floor = getattr(nvml, "driver_version", None), DRIVER_FLOORS.get(needed[0])
+    driver, floor = getattr(gpu_driver, "version", None), DRIVER_FLOORS.get(needed[0])
     served = cuda.version if isinstance(cuda, Cuda) and not cuda.error else None
     if served:
         is_enough = served[0] >= needed[0]
     elif numbers(driver) and floor:
         is_enough = numbers(driver) >= floor
+    elif isinstance(gpu_driver, Absent):
+        return skip("no NVIDIA driver")
     else:
-        return (
-            skip("no NVIDIA driver")
-            if isinstance(nvml, Absent)
-            else unknown("the driver's CUDA version cannot be told")
-        )
+        return unknown("the driver's CUDA version cannot be told")
     has = f"driver {driver or 'of unknown version'}" + (f" (CUDA {dotted(served)})" if served else "")
     if is_enough:
         return ok(f"{has} runs CUDA {torch.cuda}")

@@ -10,12 +10,16 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice
-from preflight.predict.gpus import (
-    HIDES_GPUS,
-    NVML_CANNOT_TELL,
-    NVML_DRIVER_NOT_LOADED,
-    NVML_NO_PERMISSION,
+from preflight.predict.gpu_model import (
+    BAD_LIBRARY,
+    CANNOT_BE_ASKED,
+    DENIED,
+    MISMATCHED,
+    NOT_LOADED,
+    UNEXPLAINED,
+    GpuDriver,
 )
+from preflight.predict.gpus import HIDES_GPUS
 from preflight.predict.premises import GPUS
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
@@ -25,7 +29,6 @@ from .._shared import REBOOT, cuda_starts, joined, would_fit
 
 _RECREATE = Advice("Start the container again; a `systemctl daemon-reload` on the host can take its GPUs away.")
 _RELOAD = Advice("Reboot the node, so that the kernel module matches the upgraded libraries.", "reboot")
-_NVML_LIBRARY_NOT_FOUND, _NVML_MISMATCH, _NVML_UNKNOWN = 12, 18, 999
 # Bound to these, a GPU belongs to a virtual machine.
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
@@ -33,6 +36,7 @@ _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 @check("gpu.driver", blame="node", drains=True)
 def driver(
     nvml: Fact[Nvml],
+    gpu_driver: Fact[GpuDriver],
     cuda: Fact[Cuda],
     gpu_kernel: Fact[GpuKernel],
     pci: Fact[Pci],
@@ -76,27 +80,25 @@ def driver(
             return warn("NVML crashes, though CUDA starts; NCCL may crash on it too", nvml.failed, fixes=[update])
         summary = "does not answer, and the job will hang on it" if nvml.hung else "crashes, and so will the job"
         return fail(f"the NVIDIA driver {summary}", nvml.failed, fixes=[REBOOT]).unless(doubt)
+    fault = gpu_driver.fault if isinstance(gpu_driver, GpuDriver) else ""
     if not nvml.error:
         return ok(f"driver {nvml.driver_version or 'of unknown version'}, {counted(len(nvml.gpus), 'GPU')}")
-    if nvml.error == _NVML_MISMATCH:
+    if fault == MISMATCHED:
         observed = f"{nvml.library} does not match the kernel module" + (f", {module}" if module else "")
         fixes = [_RELOAD, *[Advice("Remove the driver's libraries from the image.")] * runtime.contained]
         finding = fail('NVML will not start: "Driver/library version mismatch"', observed, fixes=fixes)
         return finding.unless(doubt).aside(without_nccl)
-    if nvml.error == NVML_DRIVER_NOT_LOADED and not (shape.gpus_present or cuda_starts(cuda)):
+    if fault == NOT_LOADED and not (shape.gpus_present or cuda_starts(cuda)):
         return skip("no NVIDIA driver is loaded")
-    if nvml.error in NVML_CANNOT_TELL or not (has_devices or shape.gpus_asked or nvml.error == _NVML_UNKNOWN):
+    if fault == CANNOT_BE_ASKED or not (has_devices or shape.gpus_asked or fault == UNEXPLAINED):
         return unknown(f"NVML does not start (error {nvml.error})")
     fix, observed, blame = REBOOT, f"nvmlInit returns error {nvml.error}", "node"
-    if nvml.error in (_NVML_LIBRARY_NOT_FOUND, NVML_DRIVER_NOT_LOADED):
+    if fault in (BAD_LIBRARY, NOT_LOADED):
         observed, blame = f"{nvml.library} is a stub, is damaged, or finds no driver", CONTAINER_OR_NODE
         fix = Advice("Take stub folders off LD_LIBRARY_PATH, and let the runtime mount the driver's library.")
-    elif nvml.error in (_NVML_UNKNOWN, NVML_NO_PERMISSION) and runtime.contained:
-        fix, observed, blame = (
-            _RECREATE,
-            f"the container has lost access to its GPUs (error {nvml.error})",
-            "container",
-        )
+    elif fault in (UNEXPLAINED, DENIED) and runtime.contained:
+        observed, blame = f"the container has lost access to its GPUs (error {nvml.error})", "container"
+        fix = _RECREATE
     finding = fail('NCCL will not start: "Failed to initialize NVML"', observed, fixes=[fix], blame=blame)
     finding = finding.aside(without_nccl)
     return finding.unless(doubt or (not shape.uses_gpus and not has_devices and "the job may not use GPUs"))

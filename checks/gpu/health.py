@@ -1,46 +1,38 @@
-"""The health of the job's GPUs, as NVML tells it."""
+"""The health of the job's GPUs."""
 
 from __future__ import annotations
 
 from preflight.facts import Fact
-from preflight.facts.gpu import Cuda, Gpu, Nvml
+from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.site import History
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix
 from preflight.findings.remedies import REBOOT, REPLACE_GPU, RESTART_IMEX
-from preflight.predict.gpus import NVML_CANNOT_TELL, JobGpus, is_lost
+from preflight.predict.gpu_model import CANNOT_BE_ASKED, NEEDS_RESET, Gpu, GpuDriver, NodeGpus
+from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import GPUS, NCCL
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._gpus import UNUSED, faulty, may_not_use_nccl, quiet, reset
-from .._shared import cuda_starts, joined, named
+from .._shared import cuda_starts, joined
 
-_AFTER_LOST = ("gpu.lost",)
 _COOL = Advice("Drain the node, and have its cooling and power supplies checked.", "replacement")
-_ERRORS = {15: "has fallen off the bus", 16: "needs a reset"}
-_RECOVERIES = {
-    1: "a reset",
-    2: "a reboot",
-    3: "its peer traffic drained",
-    4: "a drain and reset",
-    5: "its IMEX domain recovered",
-    6: "a bus reset",
-    7: "a reboot",
-}
-_DRAIN_PEERS, _RECOVER_IMEX, _NEED_REBOOT = 3, 5, {2, 6, 7}
-_HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "hardware thermal slowdown", 0x80: "the power brake"}
-_SOFTWARE_THERMAL = 0x20
 # Laptops raise the thermal flag while cold. Hot memory raises it with the core well below its own limit.
 _WARM = 60
-_MOST_RETIRED_PAGES = 63
 
 
 @check("gpu.lost", blame="node", after=["gpu.driver"], assumes=[GPUS], drains=True)
 def lost(
-    nvml: Nvml, job_gpus: Fact[JobGpus], cuda: Fact[Cuda], job: Job, shape: Shape, doubts: dict[str, str]
+    gpu_driver: GpuDriver,
+    node_gpus: NodeGpus,
+    job_gpus: Fact[JobGpus],
+    cuda: Fact[Cuda],
+    job: Job,
+    shape: Shape,
+    doubts: dict[str, str],
 ) -> Finding:
     """Every GPU answers.
 
@@ -50,25 +42,26 @@ def lost(
     Why a failure is certain: NVML defines errors 15 and 16 as a GPU that cannot be used (`nvml.h`), and NCCL gives
     up if any GPU yields no handle, whatever the error (`src/misc/nvmlwrap.cc`).
     """
-    gone = list(filter(is_lost, nvml.gpus))
-    if nvml.error or not nvml.gpus:
-        return skip("NVML lists no GPU")
+    gone = [gpu for gpu in node_gpus if gpu.is_lost]
+    if not node_gpus:
+        return skip(f"{gpu_driver.source} lists no GPU")
     if not gone:
-        is_seen = not any(gpu.error in NVML_CANNOT_TELL for gpu in nvml.gpus)
-        return ok(f"{counted(len(nvml.gpus), 'GPU')} answer") if is_seen else unknown("this NVML cannot ask the GPUs")
-    is_reset_enough = all(gpu.error == 16 for gpu in gone)
-    taken = job_gpus.taken if isinstance(job_gpus, JobGpus) else nvml.gpus
+        if any(gpu.fault == CANNOT_BE_ASKED for gpu in node_gpus):
+            return unknown(f"this {gpu_driver.source} cannot ask the GPUs")
+        return ok(f"{counted(len(node_gpus), 'GPU')} answer")
+    is_reset_enough = all(gpu.fault == NEEDS_RESET for gpu in gone)
+    taken = job_gpus.taken if isinstance(job_gpus, JobGpus) else node_gpus
     # A job that takes a rank for each GPU may be down to one just because of the loss.
     without_nccl = may_not_use_nccl(shape, doubts) if job.nproc_per_node.isdecimal() else doubts.get(NCCL)
     spares_the_rest = is_reset_enough or (cuda_starts(cuda) and without_nccl)
     return fail(
         'a GPU is lost: "Unable to determine the device handle"',
-        joined(f"{named(gpu)} {_ERRORS.get(gpu.error, f'gives error {gpu.error}')}" for gpu in gone),
+        joined(f"{gpu} {gpu.fault}" for gpu in gone),
         fixes=[reset(gone), REBOOT] if is_reset_enough else [REBOOT, REPLACE_GPU],
     ).aside(bool(spares_the_rest) and not set(gone) & set(taken) and UNUSED)
 
 
-@check("gpu.recovery", blame="node", after=_AFTER_LOST, assumes=[GPUS], drains=True)
+@check("gpu.recovery", blame="node", after=["gpu.lost"], assumes=[GPUS], drains=True)
 def recovery(job_gpus: JobGpus) -> Finding:
     """The driver asks for no recovery action.
 
@@ -79,25 +72,21 @@ def recovery(job_gpus: JobGpus) -> Finding:
     (`nvml.h`; NVIDIA's "Error Recovery and Response Flags"). Without IMEX it refuses fabric and multicast memory
     (open-gpu-kernel-modules, `imex_session_api.c`).
     """
-    faults = {
-        gpu: f"needs {_RECOVERIES.get(gpu.recovery_action, f'recovery action {gpu.recovery_action}')}"
-        for gpu in job_gpus.visible
-        if gpu.recovery_action
-    }
+    faults = {gpu: f"needs {gpu.recovery}" for gpu in job_gpus.visible if gpu.recovery}
     if not faults:
-        return quiet(job_gpus, lambda gpu: gpu.recovery_action, "a recovery action", "no recovery is needed")
-    known = {gpu: fault for gpu, fault in faults.items() if gpu.recovery_action in _RECOVERIES}
+        return quiet(job_gpus, lambda gpu: gpu.recovery, "a recovery action", "no recovery is needed")
+    known = {gpu: fault for gpu, fault in faults.items() if gpu.recovered_by}
     finding = faulty(job_gpus, "the driver has taken a GPU out of service", known or faults, _recovery_fix(faults))
     return finding.aside(not known and "preflight does not know this action")
 
 
 def _recovery_fix(faults: dict[Gpu, str]) -> Fix:
-    actions = {gpu.recovery_action for gpu in faults}
-    if actions == {_RECOVER_IMEX}:
+    actions = {gpu.recovered_by for gpu in faults}
+    if actions == {"imex"}:
         return RESTART_IMEX
-    if actions == {_DRAIN_PEERS}:
+    if actions == {"idle"}:
         return Advice("End every process on the node's GPUs; the driver then says what else it needs.", "reset")
-    return REBOOT if actions & _NEED_REBOOT else reset(faults)
+    return REBOOT if "reboot" in actions else reset(faults)
 
 
 @check("gpu.ecc", blame="node", after=["gpu.recovery"], assumes=[GPUS], drains=True)
@@ -119,7 +108,7 @@ def ecc(job_gpus: JobGpus, history: Fact[History]) -> Finding:
     if not faults:
         return quiet(job_gpus, lambda gpu: gpu.uncorrected_ecc, "ECC errors", "no uncorrected ECC error")
     is_contained = not isinstance(history, History) and all(
-        gpu.recovery_action == 0 and gpu.remap_pending and not gpu.remap_failed
+        gpu.recovery == "" and gpu.repair_awaits == "reset" and not gpu.beyond_repair
         for gpu in faults.keys() & job_gpus.taken
     )
     return faulty(
@@ -127,7 +116,7 @@ def ecc(job_gpus: JobGpus, history: Fact[History]) -> Finding:
     ).aside(is_contained and "the driver has set the bad memory aside")
 
 
-@check("gpu.memory_repair", blame="node", after=_AFTER_LOST, assumes=[GPUS], drains=True)
+@check("gpu.memory_repair", blame="node", after=["gpu.lost"], assumes=[GPUS], drains=True)
 def memory_repair(job_gpus: JobGpus) -> Finding:
     """The GPUs' bad memory has been taken out of use.
 
@@ -137,26 +126,22 @@ def memory_repair(job_gpus: JobGpus) -> Finding:
     Why a failure is certain: the GPU can no longer take bad memory out of use. NVIDIA's Xid catalogue (64) asks for
     a reset and a support case after a failed remap, and 63 pages is the limit at which DCGM fails a GPU.
     """
-    gpus = job_gpus.visible
-    spent = {gpu: "failed to remap a row" for gpu in gpus if gpu.remap_failed}
-    spent |= {
-        gpu: f"has retired {gpu.retired_pages} pages" for gpu in gpus if (gpu.retired_pages or 0) >= _MOST_RETIRED_PAGES
-    }
+    spent = {gpu: gpu.beyond_repair for gpu in job_gpus.visible if gpu.beyond_repair}
     if spent:
         return faulty(job_gpus, "a GPU has bad memory that it cannot repair", spent, REPLACE_GPU)
-    pending = [gpu for gpu in gpus if gpu.remap_pending or gpu.retirement_pending]
+    pending = [gpu for gpu in job_gpus.visible if gpu.repair_awaits]
     if pending:
-        fix = REBOOT if any(gpu.retirement_pending for gpu in pending) else reset(pending)
-        return warn("a GPU's memory repair is pending", f"on {listed(map(named, pending))}", fixes=[fix])
+        fix = REBOOT if any(gpu.repair_awaits == "reboot" for gpu in pending) else reset(pending)
+        return warn("a GPU's memory repair is pending", f"on {listed(pending)}", fixes=[fix])
     return quiet(
         job_gpus,
-        lambda gpu: gpu.retirement_pending if gpu.remap_failed is None else gpu.remap_failed,
+        lambda gpu: gpu.beyond_repair,
         "remapped rows or retired pages",
         "no memory repair is pending or has failed",
     )
 
 
-@check("gpu.slowdown", blame="node", after=_AFTER_LOST, assumes=[GPUS], drains=True)
+@check("gpu.slowdown", blame="node", after=["gpu.lost"], assumes=[GPUS], drains=True)
 def slowdown(job_gpus: JobGpus) -> Finding:
     """No GPU is held back by its hardware.
 
@@ -166,13 +151,9 @@ def slowdown(job_gpus: JobGpus) -> Finding:
     Why a failure is certain: `nvml.h` defines each of the three flags as clocks cut by a factor of two or more. The
     one harmless cause that it names, a change of clocks, does not last through the samples.
     """
-    faults = {
-        gpu: f"is under {listed(reasons)}"
-        for gpu in job_gpus.visible
-        if (reasons := [name for bit, name in _HARDWARE_SLOWDOWNS.items() if (gpu.clock_events or 0) & bit])
-    }
+    faults = {gpu: f"is under {listed(gpu.slowdowns)}" for gpu in job_gpus.visible if gpu.slowdowns}
     if not faults:
-        return quiet(job_gpus, lambda gpu: gpu.clock_events, "clock events", "no hardware slowdown")
+        return quiet(job_gpus, lambda gpu: gpu.slowdowns, "clock events", "no hardware slowdown")
     return faulty(job_gpus, "a GPU is throttled by its hardware before any load", faults, _COOL)
 
 
@@ -186,12 +167,9 @@ def temperature(job_gpus: JobGpus) -> Finding:
     hot = list(filter(_is_hot, job_gpus.visible))
     if not hot:
         return quiet(job_gpus, lambda gpu: gpu.temperature, "a temperature", "no GPU is hot")
-    return warn(
-        "a hot GPU will throttle", joined(f"{named(gpu)} is at {gpu.temperature} °C" for gpu in hot), fixes=[_COOL]
-    )
+    return warn("a hot GPU will throttle", joined(f"{gpu} is at {gpu.temperature} °C" for gpu in hot), fixes=[_COOL])
 
 
 def _is_hot(gpu: Gpu) -> bool:
-    is_throttled = bool((gpu.clock_events or 0) & _SOFTWARE_THERMAL)
     degrees, limit = gpu.temperature or 0, gpu.slowdown_temperature
-    return degrees >= _WARM and (is_throttled or (limit is not None and _WARM < limit <= degrees + 5))
+    return degrees >= _WARM and (gpu.throttled_for_heat or (limit is not None and _WARM < limit <= degrees + 5))

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from preflight.facts import Fact, known
-from preflight.facts.gpu import Cuda, Gpu, GpuKernel, Nvml, Pci
+from preflight.facts.gpu import Cuda, GpuKernel, Pci
 from preflight.facts.job import Job
 from preflight.facts.site import History
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.findings.remedies import REBOOT, REPLACE_GPU
+from preflight.predict.gpu_model import Gpu, NodeGpus
 from preflight.predict.gpus import JobGpus
 from preflight.predict.nccl_settings import Settings
-from preflight.predict.nvlinks import is_in_fabric, is_switched, is_wired
 from preflight.predict.premises import GPUS
 from preflight.predict.shape import Shape
 
 from .._gpus import faulty, may_not_use_nccl, quiet, reset, restart_fabric
-from .._shared import cuda_starts, joined, named
-
-_FABRIC_COMPLETED, _FABRIC_IN_PROGRESS, _FABRIC_UNHEALTHY, _FABRIC_LIMITED = 3, 2, 2, 3
+from .._shared import cuda_starts, joined
 
 
 def _siblings(gpu: Gpu, gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -33,18 +31,18 @@ def _best(gpus: Sequence[Gpu], reading: Callable[[Gpu], int | None]) -> int:
 
 
 @check("gpu.pcie", blame="node", after=["gpu.lost"])
-def pcie(job_gpus: JobGpus, nvml: Nvml) -> Finding:
+def pcie(job_gpus: JobGpus, node_gpus: NodeGpus) -> Finding:
     """No GPU has a narrower PCIe link than others of its model.
 
     Width alone says little: healthy cloud T4 and L40S run at x8 of x16, and an idle GPU drops to Gen1.
     """
-    if not any(_siblings(gpu, nvml.gpus) for gpu in job_gpus.visible):
+    if not any(_siblings(gpu, node_gpus) for gpu in job_gpus.visible):
         return skip("no other GPU of this model is in sight")
     narrow = [
-        f"{named(gpu)} runs at x{gpu.pcie_width}, its siblings at x{best}"
+        f"{gpu} runs at x{gpu.pcie_width}, its siblings at x{best}"
         for gpu in job_gpus.visible
         if gpu.pcie_width is not None
-        and gpu.pcie_width < (best := _best(_siblings(gpu, nvml.gpus), lambda other: other.pcie_width))
+        and gpu.pcie_width < (best := _best(_siblings(gpu, node_gpus), lambda other: other.pcie_width))
     ]
     if not narrow:
         return quiet(job_gpus, lambda gpu: gpu.pcie_width, "their PCIe width", "no link is narrower than its siblings'")
@@ -56,7 +54,7 @@ def pcie(job_gpus: JobGpus, nvml: Nvml) -> Finding:
 
 
 @check("gpu.nvlink", blame="node", after=["gpu.lost", "gpu.recovery", "cuda.start"], drains=True)
-def nvlink(job_gpus: JobGpus, nvml: Nvml, pci: Fact[Pci], shape: Shape, history: Fact[History]) -> Finding:
+def nvlink(job_gpus: JobGpus, node_gpus: NodeGpus, pci: Fact[Pci], shape: Shape, history: Fact[History]) -> Finding:
     """The GPUs' NVLinks are up.
 
     It finds a GPU with fewer active links than others of its model, and GPUs on an NVLink board with none at all.
@@ -68,7 +66,7 @@ def nvlink(job_gpus: JobGpus, nvml: Nvml, pci: Fact[Pci], shape: Shape, history:
     GPU. That the links should be up takes a second sign: an NVSwitch, or on bare metal a sibling's links or the
     loss of all peer-to-peer.
     """
-    whole = [gpu for gpu in nvml.gpus if not gpu.mig]
+    whole = [gpu for gpu in node_gpus if not gpu.partitioned]
     judged = {gpu: siblings for gpu in job_gpus.visible if gpu in whole and (siblings := _siblings(gpu, whole))}
     if not judged or (len(job_gpus.visible) == 1 and shape.nodes == 1):
         return skip("the job has no two whole GPUs of one model")
@@ -76,28 +74,28 @@ def nvlink(job_gpus: JobGpus, nvml: Nvml, pci: Fact[Pci], shape: Shape, history:
     sees_all = bus is not None and len(bus.gpus) == len(whole)
     faults = {gpu: fault for gpu, siblings in judged.items() if (fault := _missing_links(gpu, siblings, sees_all))}
     if not faults:
-        return quiet(job_gpus, lambda gpu: gpu.mig or gpu.nvlinks, "NVLinks", "no NVLink is missing")
+        return quiet(job_gpus, lambda gpu: gpu.partitioned or gpu.links, "NVLinks", "no NVLink is missing")
     is_bare_metal = bus is not None and not bus.virtual_machine
 
     def is_certain(gpu: Gpu) -> bool:
         board = [gpu, *judged[gpu]]
-        has_second_sign = any(each.nvlinks for each in board) or gpu.peers == ()
-        return is_wired(gpu) and (any(map(is_switched, board)) or (is_bare_metal and has_second_sign))
+        has_second_sign = any(each.links for each in board) or gpu.peers == ()
+        return gpu.is_module and (any(each.is_switched for each in board) or (is_bare_metal and has_second_sign))
 
     return (fail if isinstance(history, History) and any(map(is_certain, faults)) else warn)(
         "missing NVLinks will slow or stop collectives",
-        joined(f"{named(gpu)} {fault}" for gpu, fault in faults.items()),
-        fixes=[reset(nvml.gpus), REPLACE_GPU],
+        joined(f"{gpu} {fault}" for gpu, fault in faults.items()),
+        fixes=[reset(node_gpus), REPLACE_GPU],
     )
 
 
 def _missing_links(gpu: Gpu, siblings: Sequence[Gpu], sees_all: bool) -> str | None:
-    best = _best(siblings, lambda other: other.nvlinks)
-    if gpu.nvlinks == 0:
+    best = _best(siblings, lambda other: other.links)
+    if gpu.links == 0:
         # A bridge has two ends, so an odd number of linked cards has lost one.
-        is_half_of_a_pair = sees_all and sum(bool(other.nvlinks) for other in siblings) % 2
-        return "has no active link" if is_wired(gpu) or is_half_of_a_pair else None
-    return f"has {gpu.nvlinks} active, its siblings {best}" if gpu.nvlinks and gpu.nvlinks < best else None
+        is_half_of_a_pair = sees_all and sum(bool(other.links) for other in siblings) % 2
+        return "has no active link" if gpu.is_module or is_half_of_a_pair else None
+    return f"has {gpu.links} active, its siblings {best}" if gpu.links and gpu.links < best else None
 
 
 @check("gpu.fabric", blame="node", after=["gpu.lost", "cuda.start"], assumes=[GPUS], drains=True)
@@ -111,17 +109,11 @@ def fabric(job_gpus: JobGpus, cuda: Fact[Cuda], shape: Shape, doubts: dict[str, 
     Why a failure is certain: `nvml.h` gives a completed registration's status as its result, and the health summary
     as the fabric manager's own verdict. Without the fabric, the ranks' traffic cannot use NVLink.
     """
-    members = {gpu: gpu.fabric for gpu in job_gpus.visible if gpu.fabric and is_in_fabric(gpu)}
+    members = [gpu for gpu in job_gpus.visible if gpu.in_fabric]
     if not members:
         return skip("the GPUs report no NVLink fabric")
-    broken, doubtful = {}, {}
-    for gpu, (state, status, _, health) in members.items():
-        if state != _FABRIC_COMPLETED:
-            doubtful[gpu] = "is still registering" if state == _FABRIC_IN_PROGRESS else "has not begun to register"
-        elif status or health == _FABRIC_UNHEALTHY:
-            broken[gpu] = f"registered with error {status}" if status else "is on an unhealthy fabric"
-        elif health == _FABRIC_LIMITED:
-            doubtful[gpu] = "is on a fabric with limited capacity"
+    broken = {gpu: gpu.fabric_fault for gpu in members if gpu.fabric_fault}
+    doubtful = {gpu: gpu.fabric_doubt for gpu in members if gpu.fabric_doubt}
     if not broken and not doubtful:
         return ok("every GPU has joined the fabric")
     summary = f"NVLink traffic {'will' if broken else 'may'} fail"
@@ -137,9 +129,7 @@ def imex(multi_node: Job, job_gpus: JobGpus, gpu_kernel: GpuKernel, settings: Se
     stops with `MNNVL is available but not working`. Ordinary HGX nodes need none. A warning, since the job's
     nodes may lie in different NVLink domains.
     """
-    if not any(gpu.fabric and gpu.fabric.multi_node for gpu in job_gpus.visible) or not settings.integer(
-        "NCCL_MNNVL_ENABLE", 2
-    ):
+    if not any(gpu.multi_node for gpu in job_gpus.visible) or not settings.integer("NCCL_MNNVL_ENABLE", 2):
         return skip("the job does not use multi-node NVLink")
     if gpu_kernel.imex_channels:
         return ok("an IMEX channel is present")

@@ -13,16 +13,15 @@ from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, SetVariable
 from preflight.findings.remedies import PASS_THROUGH_IOMMU, REBOOT, SWITCH_OFF_ACS
 from preflight.predict.fabric import Fabric
-from preflight.predict.gpus import CUDA_MPS_ERRORS, JobGpus
+from preflight.predict.gpus import CUDA_MPS_ERRORS, JobGpus, are_linked
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_shm import uses_cumem_host
-from preflight.predict.nvlinks import are_linked
 from preflight.predict.premises import GPUS
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
-from .._gpus import UNUSED, shares_system_memory
-from .._shared import joined, named
+from .._gpus import UNUSED
+from .._shared import joined
 
 _WITHOUT_P2P = SetVariable("NCCL_P2P_DISABLE", "1")
 # No memory, a busy GPU, no peer access, no or too old a compiler for PTX, too many peers, and what is not supported.
@@ -55,9 +54,9 @@ def p2p(job_gpus: JobGpus, settings: Settings) -> Finding:
         return warn(
             "NCCL may hang in its first collective", observed, fixes=[_WITHOUT_P2P, Advice("Upgrade the driver.")]
         )
-    cut_off = [gpu for gpu in gpus if gpu.nvlinks and not gpu.peers]
+    cut_off = [gpu for gpu in gpus if gpu.links and not gpu.peers]
     if cut_off:
-        observed = f"{listed(map(named, cut_off))}: NVLinks are active, but no peer can be reached"
+        observed = f"{listed(cut_off)}: NVLinks are active, but no peer can be reached"
         return warn("NCCL will go through host memory instead of NVLink", observed, fixes=[REBOOT])
     linked = sum(second.number in (first.peers or ()) for first, second in combinations(gpus, 2))
     return ok(f"{linked} of {len(gpus) * (len(gpus) - 1) // 2} pairs have peer-to-peer")
@@ -118,7 +117,7 @@ def iommu(pci: Pci, job_gpus: JobGpus, shape: Shape, fabric: Fact[Fabric], setti
     so are virtual machines and Grace, whose IOMMU is meant to be on.
     """
     pairs = _pcie_pairs(pci, job_gpus, shape, fabric, settings)
-    is_grace = any(map(shares_system_memory, job_gpus.visible))
+    is_grace = any(gpu.shares_system_memory for gpu in job_gpus.visible)
     if pci.virtual_machine or is_grace or not pairs:
         return skip("the IOMMU is meant to be on here" if pairs else "no traffic of the job goes between PCIe devices")
     modes = {device.address: device.iommu for pair in pairs for device in pair}
@@ -152,7 +151,7 @@ def numa(
     placed = {gpu: nodes[gpu.address] for gpu in job_gpus.taken if gpu.address in nodes}
     if not placed or pci.memory_nodes is None:
         return unknown("the NUMA nodes cannot be read") if placed else skip("the GPUs belong to no NUMA node")
-    bare = [f"{named(gpu)} is on node {node}" for gpu, node in placed.items() if node not in pci.memory_nodes]
+    bare = [f"{gpu} is on node {node}" for gpu, node in placed.items() if node not in pci.memory_nodes]
     if not bare:
         return ok("every GPU's NUMA node has memory")
     return warn(

@@ -8,16 +8,13 @@ from preflight.findings import Finding, fail, ok, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import FREE_GPUS, default_compute_mode
-from preflight.predict.gpus import (
-    JobGpus,
-)
+from preflight.predict.gpu_model import EXCLUSIVE, PROHIBITED
+from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import GPUS
 from preflight.text import size
 
-from .._gpus import UNUSED, for_nvidia_smi, shares_system_memory
-from .._shared import joined, named
-
-_PROHIBITED, _EXCLUSIVE = 2, 3
+from .._gpus import UNUSED, for_nvidia_smi
+from .._shared import joined
 
 
 @check("gpu.compute_mode", blame="node", after=["gpu.driver"], assumes=[GPUS])
@@ -34,9 +31,9 @@ def compute_mode(job_gpus: JobGpus, environment: Environment) -> Finding:
         return unknown("the GPUs do not tell their compute mode")
     uses_mps = "CUDA_MPS_PIPE_DIRECTORY" in environment.variables
     barred = {
-        gpu: "prohibited" if gpu.compute_mode == _PROHIBITED else "exclusive and taken"
+        gpu: "prohibited" if gpu.compute_mode == PROHIBITED else "exclusive and taken"
         for gpu in job_gpus.visible
-        if gpu.compute_mode == _PROHIBITED or (gpu.compute_mode == _EXCLUSIVE and gpu.processes and not uses_mps)
+        if gpu.compute_mode == PROHIBITED or (gpu.compute_mode == EXCLUSIVE and gpu.processes and not uses_mps)
     }
     if not barred:
         return ok("the compute mode admits the job")
@@ -44,9 +41,9 @@ def compute_mode(job_gpus: JobGpus, environment: Environment) -> Finding:
     doubt = "the holder may be an MPS server, or a rank of this job" if modes else UNUSED
     return fail(
         'CUDA will refuse a context: "CUDA-capable device(s) is/are busy or unavailable"',
-        joined(f"{named(gpu)} is {state}" for gpu, state in barred.items()),
+        joined(f"{gpu} is {state}" for gpu, state in barred.items()),
         fixes=[default_compute_mode(for_nvidia_smi(barred))],
-    ).aside(_PROHIBITED not in modes and doubt)
+    ).aside(PROHIBITED not in modes and doubt)
 
 
 @check("gpu.memory", blame="node", after=["gpu.driver", "gpu.compute_mode"])
@@ -56,7 +53,7 @@ def memory(job_gpus: JobGpus, policy: Policy) -> Finding:
     Warns above 1 GiB and 5% of a GPU. It goes by the memory in use, since a container cannot see the processes
     outside it. On Grace (GH200, GB200), the page cache counts as memory in use too.
     """
-    measured = [gpu for gpu in job_gpus.taken or job_gpus.visible if gpu.memory_total and not gpu.mig]
+    measured = [gpu for gpu in job_gpus.taken or job_gpus.visible if gpu.memory_total and not gpu.partitioned]
     if not measured:
         return unknown("the GPUs do not tell their memory in use")
     held = [
@@ -68,11 +65,11 @@ def memory(job_gpus: JobGpus, policy: Policy) -> Finding:
         return ok("the GPUs' memory is free")
     holder = "another process"
     fixes = [FREE_GPUS]
-    if all(shares_system_memory(gpu) and not gpu.processes for gpu in held):
+    if all(gpu.shares_system_memory and not gpu.processes for gpu in held):
         holder = "the page cache, or a process that cannot be seen from here,"
         fixes.insert(0, Advice("On the host, as root: sync && echo 3 > /proc/sys/vm/drop_caches"))
     return warn(
         f'{holder} holds GPU memory, so the job may hit "CUDA out of memory"',
-        joined(f"{named(gpu)}: {size(gpu.memory_used)} of {size(gpu.memory_total)} in use" for gpu in held),
+        joined(f"{gpu}: {size(gpu.memory_used)} of {size(gpu.memory_total)} in use" for gpu in held),
         fixes=fixes,
     )

@@ -7,27 +7,23 @@ from collections.abc import Sequence
 
 from preflight.facts import Fact, known
 from preflight.facts.container import ContainerSpec
-from preflight.facts.gpu import Cuda, Gpu, Nvml
+from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, Fix, PassGpus, SetVariable, UnsetVariable
-from preflight.predict.gpus import (
-    CUDA_NO_DEVICE,
-    HIDES_GPUS,
-    JobGpus,
-    names_mig,
-    read_visible,
-)
+from preflight.predict.gpu_model import Gpu, GpuDriver, NodeGpus
+from preflight.predict.gpu_sources import gpus_of
+from preflight.predict.gpus import CUDA_NO_DEVICE, HIDES_GPUS, JobGpus, names_mig, read_visible
 from preflight.predict.nccl_settings import NcclVersion
 from preflight.predict.premises import GPUS, NCCL, RANKS, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._gpus import for_nvidia_smi
-from .._shared import named, would_fit
+from .._shared import would_fit
 
 # From here on NCCL tells ranks apart by UUID, not by bus id.
 _NCCL_TELLS_SLICES = (2, 30)
@@ -36,7 +32,8 @@ _NCCL_TELLS_SLICES = (2, 30)
 @check("gpu.visible", blame="job", after=["gpu.driver"], assumes=[GPUS, SETTINGS])
 def visible(
     environment: Environment,
-    nvml: Nvml,
+    gpu_driver: GpuDriver,
+    node_gpus: NodeGpus,
     cuda: Fact[Cuda],
     job: Job,
     shape: Shape,
@@ -55,13 +52,13 @@ def visible(
     no GPU, or one GPU to two ranks, which NCCL refuses (`src/init.cc`).
     """
     setting = environment.variables.get("CUDA_VISIBLE_DEVICES")
-    if setting is None or nvml.error or not nvml.gpus or names_mig(setting):
+    if setting is None or gpu_driver.fault or not node_gpus or names_mig(setting):
         return skip("CUDA_VISIBLE_DEVICES does not choose among whole GPUs here")
-    seen, total, is_hiding = read_visible(setting, nvml.gpus), len(nvml.gpus), setting in HIDES_GPUS
+    seen, total, is_hiding = read_visible(setting, node_gpus), len(node_gpus), setting in HIDES_GPUS
     offered = len(cuda.devices) if isinstance(cuda, Cuda) else None
     if (offered or 0) > len(seen.gpus) and not seen.repeated:
         return ok(f"CUDA finds {counted(offered or 0, 'device')} by CUDA_VISIBLE_DEVICES")
-    if offered != 0 and any(gpu.mig for gpu in nvml.gpus) and not is_hiding:
+    if offered != 0 and any(gpu.partitioned for gpu in node_gpus) and not is_hiding:
         return skip("CUDA_VISIBLE_DEVICES may number MIG slices here")
     joined_up = re.search(r"(?:^|,) ?([0-9]+[ ;:.-]+[0-9][^,]*)", setting)
     is_read_whole = seen.stopped_at == "-1" or len(seen.gpus) == len(setting.rstrip(", ").split(","))
@@ -80,7 +77,7 @@ def visible(
     else:
         cause, is_misnumbered = f"has {seen.stopped_at!r}, which is none of the {total} here", True
     fixes: list[Fix] = [
-        SetVariable("CUDA_VISIBLE_DEVICES", _mended(setting, nvml.gpus, needed)),
+        SetVariable("CUDA_VISIBLE_DEVICES", _mended(setting, node_gpus, needed)),
         UnsetVariable("CUDA_VISIBLE_DEVICES"),
     ]
     is_short = not seen.gpus or len(seen.gpus) < needed <= total
@@ -122,7 +119,7 @@ def count(
     shape: Shape,
     job: Job,
     environment: Environment,
-    nvml: Fact[Nvml],
+    node_gpus: NodeGpus,
     same_host: Fact[Snapshot],
     runtime: Runtime,
     container_spec: ContainerSpec | None,
@@ -132,14 +129,14 @@ def count(
     It asks with `--gpus`, `--nproc-per-node=gpu`, or its launcher's like. With the host's snapshot, a container
     that was given none of the host's GPUs warns even if nothing asks.
 
-    Why a failure is certain: the job states the number, and CUDA itself, or NVML where CUDA does not start, counts
+    Why a failure is certain: the job states the number, and CUDA itself, or the driver where that fails, counts
     fewer under the job's variables.
     """
     if shape.gpus is None:
         return unknown("the GPUs could not be counted")
     host = known(same_host)
-    outside = len(getattr(known(host.nvml), "gpus", ())) if host else 0
-    installed = len(getattr(known(nvml), "gpus", ()))
+    outside = len(gpus_of(host)) if host else 0
+    installed = len(node_gpus)
     # A scheduler must be told a number, where an engine gives all.
     wanted = shape.gpus_asked if job.gpus else min(shape.ranks, outside or shape.ranks)
     fixes: list[Fix] = [PassGpus(wanted)] if runtime.contained or runtime.slurm or host else []
@@ -180,19 +177,23 @@ def mig(
 ) -> Finding:
     """MIG leaves the job the devices that it needs.
 
-    With MIG on, CUDA offers slices, and none where no instance exists, whatever NVML counts. One rank on one slice
+    With MIG on, CUDA offers slices, and none where no instance exists, whatever is listed. One rank on one slice
     is fine. Fails where CUDA has fewer devices than the node has NCCL ranks, and where two ranks get slices of one
     GPU, which NCCL before 2.30 refuses.
 
     Why a failure is certain: the devices are CUDA's own count. Up to 2.29.7, NCCL stops at two ranks with one bus
     id (`src/init.cc`).
     """
-    split = [gpu for gpu in job_gpus.visible if gpu.mig]
+    split = [gpu for gpu in job_gpus.visible if gpu.partitioned]
     if not split:
-        return skip("the GPUs have no MIG") if all(gpu.mig is None for gpu in job_gpus.visible) else ok("MIG is off")
+        return (
+            skip("the GPUs have no MIG")
+            if all(gpu.partitioned is None for gpu in job_gpus.visible)
+            else ok("MIG is off")
+        )
     if isinstance(cuda, Cuda) and (cuda.load_error or cuda.error not in (0, CUDA_NO_DEVICE)):
         return skip("CUDA does not start, for another reason than MIG")
-    observed = f"MIG is on for {listed(map(named, split))}"
+    observed = f"MIG is on for {listed(split)}"
     fixes = [Advice(f"As root, with the GPUs idle: nvidia-smi -i {for_nvidia_smi(split)} -mig 0", "reset")]
     if isinstance(cuda, Cuda) and not cuda.devices:
         return fail("MIG is on with no instance to run in", f"{observed}; CUDA offers 0", fixes=fixes)

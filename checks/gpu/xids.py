@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from preflight.facts import Fact, known
-from preflight.facts.gpu import Gpu, KernelLog, Nvml, Xid
+from preflight.facts import Fact
+from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import History
 from preflight.findings import Finding, fail, ok
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import REBOOT, REPLACE_GPU
+from preflight.predict.gpu_model import Gpu, NodeGpus
 from preflight.predict.gpus import JobGpus
 from preflight.predict.premises import GPUS
 
@@ -32,16 +33,16 @@ def _remedy(xid: Xid) -> str:
 
 def _is_over(xid: Xid, gpu: Gpu) -> bool:
     """Whether what the driver says now shows that the GPU has recovered, or never needed to."""
-    if gpu.error:
+    if gpu.fault:
         return False
-    if gpu.recovery_action is not None:
-        return not gpu.recovery_action
+    if gpu.recovery is not None:
+        return not gpu.recovery
     return xid.code == _OFF_THE_BUS or (xid.code in _MEMORY_XIDS and gpu.uncorrected_ecc == 0)
 
 
 @check("gpu.xid", blame="node", after=["gpu.recovery", "gpu.ecc"], drains=True, is_event=True)
 def xid(
-    kernel_log: KernelLog, job_gpus: Fact[JobGpus], nvml: Fact[Nvml], history: Fact[History], doubts: dict[str, str]
+    kernel_log: KernelLog, job_gpus: Fact[JobGpus], node_gpus: NodeGpus, history: Fact[History], doubts: dict[str, str]
 ) -> Finding:
     """The kernel log has no recent hardware Xid.
 
@@ -59,7 +60,7 @@ def xid(
     if not hardware:
         ignored = sum(each.times for each in kernel_log.xids)
         return ok("no recent hardware Xid" + (f"; {ignored} others are harmless to this job" if ignored else ""))
-    by_address = {gpu.address: gpu for gpu in getattr(known(nvml), "gpus", ())}
+    by_address = {gpu.address: gpu for gpu in node_gpus}
     taken = {gpu.address for gpu in job_gpus.taken} if isinstance(job_gpus, JobGpus) else {""}
     is_for_the_node = isinstance(history, History)
 

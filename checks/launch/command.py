@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from preflight.facts import Fact, Failed, known
 from preflight.facts.container import ContainerSpec
-from preflight.facts.gpu import Nvml
 from preflight.facts.job import Job
 from preflight.facts.network import Network, OwnName, Path, Port
 from preflight.facts.node import Environment, Process
@@ -14,6 +13,7 @@ from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, PassGpus, SetVariable
 from preflight.findings.remedies import DESTROY_PROCESS_GROUP
 from preflight.predict import rendezvous
+from preflight.predict.gpu_model import NodeGpus
 from preflight.predict.premises import GPUS, MASTER, NCCL, NODES, RANKS, SETTINGS, TORCH, UNCHANGED
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
@@ -127,7 +127,7 @@ def ranks(job: Job) -> Finding:
     rests_on=["gpus"],
 )
 def gpus(
-    job: Job, shape: Shape, environment: Environment, nvml: Fact[Nvml], container_spec: ContainerSpec | None
+    job: Job, shape: Shape, environment: Environment, node_gpus: NodeGpus, container_spec: ContainerSpec | None
 ) -> Finding:
     """Every NCCL rank has a GPU of its own.
 
@@ -146,7 +146,7 @@ def gpus(
         is_bound = total == 1 or any(
             name in variables for name in ("SLURM_GPUS_PER_TASK", "SLURM_TRES_BIND", "SLURM_GPU_BIND")
         )
-        listed_gpus = len(getattr(known(nvml), "gpus", ()))
+        listed_gpus = len(node_gpus)
         total = max(total, listed_gpus if "CUDA_VISIBLE_DEVICES" in variables else 0, job.allocated_gpus or 0)
         if is_bound and shape.ranks > total:
             return skip("each task is bound to its own GPUs, and the node's total cannot be seen")

@@ -63,7 +63,7 @@ def like_baseline(baseline: Snapshot, machine: Machine, gpu_inventory: GpuInvent
 
     Why a failure is certain: the site has named that node as the standard, and both are counted in the same way.
     """
-    good, good_gpus = known(baseline.machine), inventory.gpu_inventory(baseline.nvml, baseline.pci, baseline.runtime)
+    good, good_gpus = known(baseline.machine), inventory.inventory_of(baseline)
     if good is None or not isinstance(good_gpus, GpuInventory) or isinstance(baseline.rdma, Failed):
         return unknown("the baseline does not record all its hardware")
     lacks = list(_lacks(machine, good.cpus, good.memory))

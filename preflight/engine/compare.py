@@ -7,7 +7,7 @@ from typing import Any
 
 from preflight.engine.resolver import Resolver
 from preflight.facts import Failed
-from preflight.facts.gpu import Cuda, Nvml
+from preflight.facts.gpu import Cuda
 from preflight.facts.network import Network
 from preflight.facts.node import Cgroup, HugePages, HugeTouch, Limits, Process, Shm
 from preflight.facts.rdma import Rdma
@@ -15,6 +15,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NcclLibrary, Torch
 from preflight.findings.results import Difference
 from preflight.predict.fabric import Fabric, Transport
+from preflight.predict.gpu_model import GpuDriver, NodeGpus
 from preflight.predict.nccl_settings import Settings
 from preflight.predict.nccl_sockets import Sockets
 from preflight.predict.ucx import UcxSettings
@@ -73,10 +74,9 @@ def _transport(transport: Transport) -> Aspects:
     return {"nccl.transport": transport.name}
 
 
-def _gpus(nvml: Nvml | None) -> Aspects:
-    gpus = nvml.gpus if nvml else ()
-    models = sorted({gpu.name for gpu in gpus})
-    return {"gpu.count": len(gpus), "gpu.models": models, "gpu.driver": nvml and nvml.driver_version}
+def _gpus(gpu_driver: GpuDriver | None, node_gpus: NodeGpus) -> Aspects:
+    models = sorted({gpu.name for gpu in node_gpus})
+    return {"gpu.count": len(node_gpus), "gpu.models": models, "gpu.driver": gpu_driver and gpu_driver.version}
 
 
 def _cuda(cuda: Cuda | None) -> Aspects:

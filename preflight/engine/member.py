@@ -72,14 +72,14 @@ def _rails(resolver: Resolver, backend: str) -> Iterator[Rail]:
 
 def _aspects(resolver: Resolver, backend: str) -> Iterator[tuple[str, Any]]:
     job = resolver.get("job")
-    names = ("shape", "torch", "nvml", "cuda", "job_gpus", "ucx_settings")
-    shape, torch, nvml, cuda, job_gpus, ucx_settings = (known(resolver.get(name)) for name in names)
+    names = ("shape", "torch", "gpu_driver", "cuda", "job_gpus", "ucx_settings")
+    shape, torch, driver, cuda, job_gpus, ucx_settings = (known(resolver.get(name)) for name in names)
     yield "job.nnodes", None if "nodes" in job.guessed else job.nnodes
     yield "job.rendezvous", job.rendezvous if job.rendezvous in ("static", "c10d") else None
     yield "job.nproc_per_node", shape.ranks if shape and not shape.ranks_guessed else None
     yield "job.backend", shape and backend
     yield "torch.version", torch and torch.version
-    yield "gpu.driver", nvml and nvml.driver_version
+    yield "gpu.driver", driver and driver.version
     yield "cuda.version", dotted(cuda.version) if cuda and cuda.version else None
     yield "gpu.count", shape and shape.gpus
     yield "gpu.model", job_gpus and listed(sorted({gpu.name for gpu in job_gpus.visible}))

@@ -1,6 +1,7 @@
 """NVIDIA GPUs as the bus, the kernel module, NVML and CUDA each see them.
 
-None in a field means that the GPU or the driver did not answer that query.
+None in a field means that the GPU or the driver did not answer that query. Checks read NVML's answers through
+`predict.gpu_model`.
 """
 
 from typing import NamedTuple, Optional
@@ -49,7 +50,6 @@ class Gpu(NamedTuple):
     uuid: str = ""
     name: str = ""
     address: str = ""
-    # NVML's code where the GPU answers nothing: 15 lost, 16 needs a reset, 4 not permitted, 999 unknown
     error: int = 0
     capability: Optional[tuple[int, int]] = None
     memory_total: Optional[int] = None
@@ -70,11 +70,9 @@ class Gpu(NamedTuple):
     pcie_width: Optional[int] = None
     nvlinks: Optional[int] = None
     fabric: Optional[NvlinkFabric] = None
-    # the numbers of the GPUs that it can read from directly
     peers: Optional[tuple[int, ...]] = None
     # what its active NVLinks lead to: NVSWITCH, or a GPU's address
     nvlink_ends: Optional[tuple[str, ...]] = None
-    # set where its memory is a NUMA node of the system, as on Grace
     numa_node: Optional[int] = None
 
 
@@ -84,7 +82,6 @@ class Nvml(NamedTuple):
     error: int = 0
     driver_version: Optional[str] = None
     gpus: tuple[Gpu, ...] = ()
-    # in confidential mode, whether the GPUs were set ready for work
     confidential_ready: Optional[bool] = None
 
 

@@ -99,7 +99,7 @@ def with_events_held(report: Report, state: State, rules: Rules) -> tuple[Report
 
 def hardware(snapshot: Snapshot, history: History) -> History:
     """What the node has now. What cannot be seen is as the history has it."""
-    if gpus := known(inventory.gpu_inventory(snapshot.nvml, snapshot.pci, snapshot.runtime)):
+    if gpus := known(inventory.inventory_of(snapshot)):
         history = history._replace(gpus=gpus.number)
     if not isinstance(snapshot.rdma, Failed):
         history = history._replace(active_ports=tuple(inventory.active_ports(known(snapshot.rdma))))

@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from preflight.facts import Absent, Fact, Failed
-from preflight.facts.gpu import Cuda, Gpu, GpuKernel, Nvml
+from preflight.facts.gpu import Cuda, GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
+from preflight.predict.gpu_model import NOT_LOADED, Gpu, GpuDriver, NodeGpus
 
-NVML_DRIVER_NOT_LOADED = 9
-# not supported, a missing function, another version of a struct
-NVML_CANNOT_TELL = (3, 13, 25)
-NVML_NO_PERMISSION = 4
 CUDA_NO_DEVICE = 100
 CUDA_MPS_ERRORS = range(805, 811)
 HIDES_GPUS = ("", "-1", "NoDevFiles")
@@ -29,7 +26,7 @@ class Visible(NamedTuple):
 
 
 def read_visible(setting: str | None, gpus: Sequence[Gpu]) -> Visible:
-    """Apply CUDA_VISIBLE_DEVICES. Indices count the GPUs that this process may open, as NVML's do."""
+    """Apply CUDA_VISIBLE_DEVICES. Indices count the GPUs that this process may open."""
     if setting is None:
         return Visible(tuple(gpus))
     chosen: list[Gpu] = []
@@ -47,23 +44,19 @@ def read_visible(setting: str | None, gpus: Sequence[Gpu]) -> Visible:
     return Visible(tuple(chosen))
 
 
-def is_lost(gpu: Gpu) -> bool:
-    return gpu.error not in (0, NVML_NO_PERMISSION, *NVML_CANNOT_TELL)
-
-
 def names_mig(setting: str | None) -> bool:
     return "MIG-" in (setting or "")
 
 
-def visible_count(setting: str | None, nvml: Fact[Nvml], cuda: Fact[Cuda]) -> int | None:
-    """CUDA's own count where it starts; else what NVML's list comes to."""
+def visible_count(setting: str | None, driver: Fact[GpuDriver], gpus: NodeGpus, cuda: Fact[Cuda]) -> int | None:
+    """CUDA's own count where it starts; else what the driver's list comes to."""
     if isinstance(cuda, Cuda) and not cuda.error and not cuda.load_error:
         return len(cuda.devices)
-    if isinstance(nvml, Nvml) and not nvml.error:
-        return None if names_mig(setting) else len(read_visible(setting, nvml.gpus).gpus)
-    if isinstance(nvml, Failed) or isinstance(cuda, Failed):
+    if isinstance(driver, GpuDriver) and not driver.fault:
+        return None if names_mig(setting) else len(read_visible(setting, gpus).gpus)
+    if isinstance(driver, Failed) or isinstance(cuda, Failed):
         return None
-    return 0 if isinstance(nvml, Absent) or nvml.error == NVML_DRIVER_NOT_LOADED else None
+    return 0 if isinstance(driver, Absent) or driver.fault == NOT_LOADED else None
 
 
 def has_device_nodes(gpu_kernel: Fact[GpuKernel]) -> bool:
@@ -78,22 +71,24 @@ class JobGpus(NamedTuple):
     taken: tuple[Gpu, ...]
 
 
-def job_gpus(job: Job, environment: Environment, nvml: Nvml, cuda: Fact[Cuda]) -> Fact[JobGpus]:
-    if nvml.error == NVML_DRIVER_NOT_LOADED:
+def job_gpus(
+    job: Job, environment: Environment, gpu_driver: GpuDriver, node_gpus: NodeGpus, cuda: Fact[Cuda]
+) -> Fact[JobGpus]:
+    if gpu_driver.fault == NOT_LOADED:
         return Absent("no NVIDIA driver is loaded")
-    if nvml.error:
-        return Failed(f"NVML does not start (error {nvml.error})")
+    if gpu_driver.fault:
+        return Failed(gpu_driver.complaint)
     setting = environment.variables.get("CUDA_VISIBLE_DEVICES")
-    by_uuid = {gpu.uuid: gpu for gpu in nvml.gpus if gpu.uuid}
+    by_uuid = {gpu.uuid: gpu for gpu in node_gpus if gpu.uuid}
     uuids = [device.uuid for device in cuda.devices] if isinstance(cuda, Cuda) else []
     if uuids and all(uuid in by_uuid for uuid in uuids):
         # CUDA numbers the fastest first, and leaves out what it cannot open.
         visible = tuple(by_uuid[uuid] for uuid in uuids)
-    elif names_mig(setting) or (uuids and setting and any(gpu.mig for gpu in nvml.gpus)):
-        parents = tuple(gpu for gpu in nvml.gpus if gpu.mig) or nvml.gpus
+    elif names_mig(setting) or (uuids and setting and any(gpu.partitioned for gpu in node_gpus)):
+        parents = tuple(gpu for gpu in node_gpus if gpu.partitioned) or node_gpus
         return JobGpus(parents, parents if len(parents) == 1 else ())
     else:
-        visible = read_visible(setting, nvml.gpus).gpus
+        visible = read_visible(setting, node_gpus).gpus
     if not visible:
         return Absent("the job sees no GPU")
     # Under MIG several devices are one GPU.
@@ -106,3 +101,13 @@ def devices_taken(job: Job) -> int | None:
         return max(int(job.nproc_per_node), job.gpus or 0)
     # A script that no launcher spreads may well stay on the first.
     return job.gpus or 1 if job.has_command and not job.launcher and job.nproc_per_node == "auto" else None
+
+
+def are_linked(first: Gpu, second: Gpu, gpus: Sequence[Gpu]) -> bool:
+    """Whether traffic between these two of the job's GPUs stays off PCIe."""
+    if not (first.links and second.links):
+        return False
+    if first.is_module or first.link_ends:
+        return first.is_module or second.address in first.link_ends
+    # A bridge joins two cards, so among more some pairs have none.
+    return sum(bool(gpu.links) for gpu in gpus) == 2

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from preflight.facts import Absent, Fact, Failed
-from preflight.facts.gpu import Nvml, Pci
+from preflight.facts import Fact, Failed, known
+from preflight.facts.gpu import Pci
 from preflight.facts.node import Runtime
 from preflight.facts.rdma import Rdma
-from preflight.predict.gpus import NVML_DRIVER_NOT_LOADED, is_lost
+from preflight.facts.snapshot import Snapshot
+from preflight.predict.gpu_model import NOT_LOADED, GpuDriver, NodeGpus
+from preflight.predict.gpu_sources import driver_of, gpus_of
 
 
 class GpuInventory(NamedTuple):
@@ -17,21 +19,29 @@ class GpuInventory(NamedTuple):
     driver: str | None = None
 
 
-def gpu_inventory(nvml: Fact[Nvml], pci: Fact[Pci], runtime: Fact[Runtime]) -> Fact[GpuInventory]:
-    if isinstance(nvml, Failed):
-        return nvml
-    if isinstance(nvml, Nvml) and nvml.error not in (0, NVML_DRIVER_NOT_LOADED):
-        return Failed(f"NVML does not start (error {nvml.error})")
-    gpus = [gpu for gpu in nvml.gpus if not is_lost(gpu)] if isinstance(nvml, Nvml) else []
+def gpu_inventory(
+    gpu_driver: Fact[GpuDriver], node_gpus: NodeGpus, pci: Fact[Pci], runtime: Fact[Runtime]
+) -> Fact[GpuInventory]:
+    if isinstance(gpu_driver, Failed):
+        return gpu_driver
+    driver = known(gpu_driver)
+    if driver and driver.fault not in ("", NOT_LOADED):
+        return Failed(driver.complaint)
+    gpus = [gpu for gpu in node_gpus if not gpu.is_lost]
     count = len(gpus)
-    if isinstance(nvml, Absent) or not isinstance(runtime, Runtime) or runtime.contained or runtime.slurm:
-        # NVML shows a job or a container only its share, and the bus shows them all.
+    if not driver or not isinstance(runtime, Runtime) or runtime.contained or runtime.slurm:
+        # The driver shows a job or a container only its share, and the bus shows them all.
         if isinstance(pci, Pci):
             count = max(count, sum(device.driver == "nvidia" for device in pci.gpus))
         elif gpus:
             return Failed("the node's GPUs cannot be counted from here, since the PCI bus is hidden")
-    driver = None if isinstance(nvml, Absent) else nvml.driver_version
-    return GpuInventory(count, tuple(sorted({gpu.name for gpu in gpus if gpu.name})), driver)
+    return GpuInventory(
+        count, tuple(sorted({gpu.name for gpu in gpus if gpu.name})), driver.version if driver else None
+    )
+
+
+def inventory_of(snapshot: Snapshot) -> Fact[GpuInventory]:
+    return gpu_inventory(driver_of(snapshot), gpus_of(snapshot), snapshot.pci, snapshot.runtime)
 
 
 def active_ports(rdma: Rdma | None) -> dict[str, float]:

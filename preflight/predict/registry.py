@@ -7,6 +7,7 @@ from collections.abc import Callable
 from preflight.predict import (
     fabric,
     gloo,
+    gpu_sources,
     gpus,
     inventory,
     nccl_settings,
@@ -31,6 +32,8 @@ _FUNCTIONS: tuple[Callable[..., object], ...] = (
     fabric.fabric,
     fabric.job_fabric,
     fabric.transport,
+    gpu_sources.gpu_driver,
+    gpu_sources.node_gpus,
     gpus.job_gpus,
     inventory.gpu_inventory,
     ucx.ucx_settings,

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from preflight.facts import Absent, Fact, Failed, known
-from preflight.facts.gpu import Cuda, GpuKernel, Nvml
+from preflight.facts.gpu import Cuda, GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Process
-from preflight.predict.gpus import has_device_nodes, visible_count
+from preflight.predict.gpu_model import MISMATCHED, NEEDS_RESET, OFF_THE_BUS, GpuDriver, NodeGpus
+from preflight.predict.gpus import HIDES_GPUS, has_device_nodes, visible_count
 
 
 class Shape(NamedTuple):
@@ -33,14 +34,14 @@ def shape(
     environment: Environment,
     process: Fact[Process],
     gpu_kernel: Fact[GpuKernel],
-    nvml: Fact[Nvml],
+    gpu_driver: Fact[GpuDriver],
+    node_gpus: NodeGpus,
     cuda: Fact[Cuda],
 ) -> Shape:
     setting = environment.variables.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible_count(setting, nvml, cuda)
-    is_installed = bool(gpus or (isinstance(nvml, Nvml) and nvml.gpus) or has_device_nodes(gpu_kernel))
-    is_installed = is_installed or _driver_is_broken(nvml, cuda)
-    present = is_installed and setting not in ("", "-1", "NoDevFiles") and job.gpus != 0
+    gpus = visible_count(setting, gpu_driver, node_gpus, cuda)
+    is_installed = bool(gpus or node_gpus) or has_device_nodes(gpu_kernel) or _driver_is_broken(gpu_driver, cuda)
+    present = is_installed and setting not in HIDES_GPUS and job.gpus != 0
 
     asked = job.gpus if job.gpus is not None else int(job.nproc_per_node == "gpu")
     is_amd = isinstance(gpu_kernel, GpuKernel) and gpu_kernel.amd and not is_installed
@@ -62,9 +63,9 @@ def shape(
     return Shape(job.nnodes, ranks, guessed, backend, gpus, 0 if is_amd else asked, present)
 
 
-def _driver_is_broken(nvml: Fact[Nvml], cuda: Fact[Cuda]) -> bool:
+def _driver_is_broken(driver: Fact[GpuDriver], cuda: Fact[Cuda]) -> bool:
     """These answers come only from a loaded driver, so there are GPUs even if none can be listed."""
-    return (isinstance(nvml, Nvml) and nvml.error in (15, 16, 18)) or (
+    return (isinstance(driver, GpuDriver) and driver.fault in (OFF_THE_BUS, NEEDS_RESET, MISMATCHED)) or (
         isinstance(cuda, Cuda) and cuda.error in (46, 802, 803, 804)
     )
 

@@ -16,6 +16,7 @@ from preflight.facts.node import Cgroup, Limit, Limits, Process, Quota, Runtime,
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NcclFiles, NcclTargets, UcxFiles
 from preflight.job import JobFlags, apply_flags
+from preflight.predict.gpu_sources import gpus_of
 from preflight.probes import CONTAINER, IMAGE, TRIED
 from preflight.probes.node.environment import read_environment
 from preflight.text import KIB, MIB
@@ -57,7 +58,7 @@ def project(config: Container, host: Snapshot, flags: JobFlags, defaults: Engine
         doubts["rdma"] = "the job's nodes are services of one file, and may all be on this machine"
     if config.network == "tap":
         doubts["interface names"] = "pasta names its interface after the host's, and slirp4netns does not"
-    if config.scheduled and not getattr(host.nvml, "gpus", ()):
+    if config.scheduled and not gpus_of(host):
         doubts["gpus"] = _ELSEWHERE
         if config.gpus and config.gpus.required:
             doubts |= dict.fromkeys(_shared_with_the_host(config), _ELSEWHERE)

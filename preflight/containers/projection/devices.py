@@ -8,9 +8,11 @@ from typing import Any
 from preflight.containers.config import ENGINES, IMEX_NODES, RDMA_NODES, Container, Gpus, holds
 from preflight.containers.readers.engine_options import named_gpus
 from preflight.facts import Absent, Fact, Failed
-from preflight.facts.gpu import Gpu, GpuKernel, Nvml
+from preflight.facts.gpu import GpuKernel
 from preflight.facts.rdma import Rdma, RdmaDevice
 from preflight.facts.snapshot import Snapshot
+from preflight.predict.gpu_model import Gpu
+from preflight.predict.gpu_sources import driver_of, gpus_of, showing_only
 from preflight.syntax.words import UNKNOWN
 
 _NO_GPU = Absent("the container is given no GPU")
@@ -59,28 +61,31 @@ def _given(config: Container) -> Gpus | None:
 
 
 def gpu_facts(config: Container, host: Snapshot, not_tried: Failed) -> dict[str, Any]:
-    given, nvml, kernel = _given(config), host.nvml, host.gpu_kernel
+    given, driver, kernel = _given(config), driver_of(host), host.gpu_kernel
+    chosen: Fact[list[int]]
     cuda: Absent | Failed = not_tried
     capabilities = config.variables.get("NVIDIA_DRIVER_CAPABILITIES") or "all"
     if given is None:
-        nvml = cuda = _NO_GPU
-    elif isinstance(nvml, Absent):
-        cuda = not_tried if getattr(host.cuda, "devices", ()) else nvml
+        chosen = cuda = _NO_GPU
+    elif isinstance(driver, Absent):
+        chosen, cuda = driver, not_tried if getattr(host.cuda, "devices", ()) else driver
     elif given.unseen:
-        nvml = Failed(given.unseen)
+        chosen = Failed(given.unseen)
     elif any("MIG-" in each or ":" in each for each in given.ids):
-        nvml = Failed("which MIG slices the container gets is not modelled")
-    elif isinstance(nvml, Nvml):
-        nvml = nvml._replace(gpus=_renumbered(_chosen(given, nvml.gpus, config)))
+        chosen = Failed("which MIG slices the container gets is not modelled")
+    elif isinstance(driver, Failed):
+        chosen = driver
+    else:
+        chosen = [gpu.number for gpu in _chosen(given, gpus_of(host), config)]
         if given.by_hook and UNKNOWN not in capabilities and not {"all", "compute"} & set(capabilities.split(",")):
             cuda = Absent("libcuda.so.1 is not mounted into the container")
     if isinstance(kernel, GpuKernel):
         has_channel = "NVIDIA_IMEX_CHANNELS" in config.variables or _is_passed(config, f"{IMEX_NODES}/channel0")
         kernel = kernel._replace(
-            nodes=dict.fromkeys(kernel.nodes if getattr(nvml, "gpus", given) else (), ""),
+            nodes=dict.fromkeys(kernel.nodes if given and chosen else (), ""),
             imex_channels=kernel.imex_channels and (has_channel or config.shows_hosts(IMEX_NODES)),
         )
-    return {"nvml": nvml, "cuda": cuda, "gpu_kernel": kernel}
+    return {**showing_only(host, chosen), "cuda": cuda, "gpu_kernel": kernel}
 
 
 def _chosen(given: Gpus, gpus: Sequence[Gpu], config: Container) -> list[Gpu]:
@@ -90,7 +95,7 @@ def _chosen(given: Gpus, gpus: Sequence[Gpu], config: Container) -> list[Gpu]:
         return [gpu for gpu in gpus if any(_names(each, gpu) for each in given.ids)]
     if config.scheduled:
         # A scheduler hands out sound and idle ones.
-        return sorted(sorted(gpus, key=lambda gpu: (gpu.error, gpu.processes or 0))[: given.number])
+        return sorted(gpus, key=lambda gpu: (gpu.is_lost, bool(gpu.fault), gpu.processes or 0))[: given.number]
     return list(gpus[: given.number])
 
 
@@ -100,11 +105,3 @@ def unknown_gpus(given: Gpus, gpus: Sequence[Gpu]) -> list[str]:
 
 def _names(name: str, gpu: Gpu) -> bool:
     return name == str(gpu.number) or (name.startswith("GPU-") and gpu.uuid.startswith(name))
-
-
-def _renumbered(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-    numbers = {gpu.number: at for at, gpu in enumerate(gpus)}
-    return tuple(
-        gpu._replace(number=at, peers=gpu.peers and tuple(numbers[peer] for peer in gpu.peers if peer in numbers))
-        for at, gpu in enumerate(gpus)
-    )

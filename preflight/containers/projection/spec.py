@@ -7,10 +7,11 @@ from preflight.containers.projection.devices import unknown_gpus
 from preflight.facts.container import ContainerSpec
 from preflight.facts.job import Job
 from preflight.facts.snapshot import Snapshot
+from preflight.predict.gpu_sources import gpus_of
 
 
 def spec_of(config: Container, job: Job, host: Snapshot) -> ContainerSpec:
-    gpus = getattr(host.nvml, "gpus", ())
+    gpus = gpus_of(host)
     return ContainerSpec(
         config.runtime,
         config.refused,

@@ -19,6 +19,7 @@ from preflight.findings.check import Check
 from preflight.findings.fixes import Advice, HostNetwork, SetVariable, revised
 from preflight.findings.results import Report, Result, worst_first
 from preflight.job import JobFlags
+from preflight.predict.gpu_sources import gpus_of
 from preflight.probes import IMAGE
 
 
@@ -40,7 +41,7 @@ class Reviewer(NamedTuple):
     def project(self, config: Container) -> Projection:
         config = config._replace(variables={**self.image_variables, **config.variables})
         snapshot, doubts = project(config, self.host, self.flags, self.defaults)
-        is_too_small = config.gpus is not None and config.gpus.asked > len(getattr(self.host.nvml, "gpus", ())) > 0
+        is_too_small = config.gpus is not None and config.gpus.asked > len(gpus_of(self.host)) > 0
         if not self.is_host_named and (config.is_remote or (config.scheduled and is_too_small)):
             doubts["host"] = "it may run on another machine; give that one's snapshot with --host"
         return Projection(snapshot._replace(**self.seen), doubts)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
-from preflight.facts.gpu import Nvml
 from preflight.facts.node import Runtime
 from preflight.facts.snapshot import Snapshot
+from preflight.predict.gpu_sources import in_use_only
 from preflight.system.children import Children
 
 # A prolog inherits the coming job's GPUs and shape.
@@ -38,9 +38,5 @@ def is_without_jobs(seconds: float) -> bool:
 
 def as_the_node(snapshot: Snapshot, idle: set[int] | None) -> Snapshot:
     """Memory and processes on any but the `idle` GPUs (None for all) belong to running jobs."""
-    nvml = snapshot.nvml
-    if isinstance(nvml, Nvml) and idle is not None:
-        gpus = (gpu if gpu.number in idle else gpu._replace(memory_used=0, processes=0) for gpu in nvml.gpus)
-        nvml = nvml._replace(gpus=tuple(gpus))
     # Where slurmd itself runs in a container, that container is the node.
-    return snapshot._replace(nvml=nvml, runtime=Runtime())
+    return (snapshot if idle is None else in_use_only(snapshot, idle))._replace(runtime=Runtime())

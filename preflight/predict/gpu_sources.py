@@ -1,0 +1,129 @@
+"""Fills the model of the GPUs from NVML's stored answers. Only this file knows what their codes mean (`nvml.h`)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from preflight.facts import Absent, Fact, Failed
+from preflight.facts.gpu import NVSWITCH, NvlinkFabric, Nvml
+from preflight.facts.gpu import Gpu as NvmlGpu
+from preflight.facts.snapshot import Snapshot
+from preflight.predict import gpu_model as model
+from preflight.predict.gpu_model import Gpu, GpuDriver, NodeGpus
+
+_GPU_FAULTS = {0: "", 4: model.DENIED, 15: model.OFF_THE_BUS, 16: model.NEEDS_RESET}
+# not supported, a missing function, another version of a struct
+_GPU_FAULTS |= dict.fromkeys((3, 13, 25), model.CANNOT_BE_ASKED)
+_DRIVER_FAULTS = _GPU_FAULTS | {9: model.NOT_LOADED, 12: model.BAD_LIBRARY, 18: model.MISMATCHED}
+_DRIVER_FAULTS[999] = model.UNEXPLAINED
+_COMPUTE_MODES = {None: None, 2: model.PROHIBITED, 3: model.EXCLUSIVE}
+_RECOVERIES = {
+    None: (None, ""),
+    0: ("", ""),
+    1: ("a reset", "reset"),
+    2: ("a reboot", "reboot"),
+    3: ("its peer traffic drained", "idle"),
+    4: ("a drain and reset", "reset"),
+    5: ("its IMEX domain recovered", "imex"),
+    6: ("a bus reset", "reboot"),
+    7: ("a reboot", "reboot"),
+}
+_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "hardware thermal slowdown", 0x80: "the power brake"}
+_SOFTWARE_THERMAL = 0x20
+_MOST_RETIRED_PAGES = 63
+_NOT_SUPPORTED, _REGISTERING, _REGISTERED, _UNHEALTHY, _LIMITED = 3, 2, 3, 2, 3
+# Volta to Blackwell chips that are sold as modules. The others come on plug-in cards alone.
+_MODULE_CHIPS = ((7, 0), (8, 0), (9, 0), (10, 0), (10, 3))
+# The same chips on a card, or as a virtual GPU.
+_CARD = r"PCI|NVL\b|RTX|TITAN|Quadro|Active|\bA[34]0\b|GRID|-[0-9]+[CQ]$"
+
+
+def gpu_driver(nvml: Fact[Nvml]) -> Fact[GpuDriver]:
+    if not isinstance(nvml, Nvml):
+        return nvml
+    fault = _DRIVER_FAULTS.get(nvml.error, f"gives error {nvml.error}")
+    complaint = fault and f"NVML does not start (error {nvml.error})"
+    return GpuDriver("NVML", nvml.driver_version, fault, complaint, nvml.confidential_ready)
+
+
+def node_gpus(nvml: Fact[Nvml]) -> NodeGpus:
+    return tuple(map(_in_words, nvml.gpus)) if isinstance(nvml, Nvml) else ()
+
+
+def driver_of(snapshot: Snapshot) -> Fact[GpuDriver]:
+    return gpu_driver(snapshot.nvml)
+
+
+def gpus_of(snapshot: Snapshot) -> NodeGpus:
+    return node_gpus(snapshot.nvml)
+
+
+def showing_only(snapshot: Snapshot, numbers: Collection[int] | Absent | Failed) -> dict[str, Fact[Nvml]]:
+    """The stored facts as a container would find them that gets these GPUs, which it numbers from 0 again."""
+    if isinstance(numbers, (Absent, Failed)):
+        return {"nvml": numbers}
+    if not isinstance(snapshot.nvml, Nvml):
+        return {"nvml": snapshot.nvml}
+    new = {old: at for at, old in enumerate(sorted(numbers))}
+    gpus = (
+        gpu._replace(number=new[gpu.number], peers=gpu.peers and tuple(new[peer] for peer in gpu.peers if peer in new))
+        for gpu in snapshot.nvml.gpus
+        if gpu.number in new
+    )
+    return {"nvml": snapshot.nvml._replace(gpus=tuple(gpus))}
+
+
+def in_use_only(snapshot: Snapshot, numbers: Collection[int]) -> Snapshot:
+    """The snapshot without the memory in use and the processes of any other GPU."""
+    if not isinstance(nvml := snapshot.nvml, Nvml):
+        return snapshot
+    gpus = (gpu if gpu.number in numbers else gpu._replace(memory_used=0, processes=0) for gpu in nvml.gpus)
+    return snapshot._replace(nvml=nvml._replace(gpus=tuple(gpus)))
+
+
+def _in_words(gpu: NvmlGpu) -> Gpu:
+    recovery, recovered_by = _RECOVERIES.get(gpu.recovery_action, (f"recovery action {gpu.recovery_action}", ""))
+    events, ends, fabric = gpu.clock_events, gpu.nvlink_ends or (), gpu.fabric or NvlinkFabric(0, 0, False)
+    in_fabric = bool(fabric.state) and fabric.status != _NOT_SUPPORTED
+    fabric_fault, fabric_doubt = _registration(fabric) if in_fabric else ("", "")
+    # A field that both records have is carried over, unless it is put into words below.
+    return Gpu(**{name: value for name, value in gpu._asdict().items() if name in Gpu._fields})._replace(
+        fault=_GPU_FAULTS.get(gpu.error, f"gives error {gpu.error}"),
+        # Older drivers, and GB10, tell it only by the name.
+        shares_system_memory=gpu.numa_node is not None or bool(re.search(r"\bG[HB][0-9]", gpu.name)),
+        compute_mode=_COMPUTE_MODES.get(gpu.compute_mode, model.SHARED),
+        partitioned=gpu.mig,
+        recovery=recovery,
+        recovered_by=recovered_by,
+        beyond_repair=_beyond_repair(gpu),
+        repair_awaits="reboot" if gpu.retirement_pending else "reset" if gpu.remap_pending else "",
+        slowdowns=None if events is None else tuple(name for bit, name in _SLOWDOWNS.items() if events & bit),
+        throttled_for_heat=bool((events or 0) & _SOFTWARE_THERMAL),
+        links=gpu.nvlinks,
+        link_ends=ends,
+        is_module=NVSWITCH in ends
+        or (not re.search(_CARD, gpu.name) and (in_fabric or gpu.capability in _MODULE_CHIPS)),
+        is_switched=NVSWITCH in ends or in_fabric,
+        in_fabric=in_fabric,
+        multi_node=fabric.multi_node,
+        fabric_fault=fabric_fault,
+        fabric_doubt=fabric_doubt,
+    )
+
+
+def _beyond_repair(gpu: NvmlGpu) -> str | None:
+    if (gpu.retired_pages or 0) >= _MOST_RETIRED_PAGES:
+        return f"has retired {gpu.retired_pages} pages"
+    if gpu.remap_failed:
+        return "failed to remap a row"
+    return None if gpu.remap_failed is None and gpu.retirement_pending is None else ""
+
+
+def _registration(fabric: NvlinkFabric) -> tuple[str, str]:
+    """What is surely wrong with it, and what may be."""
+    if fabric.state != _REGISTERED:
+        return "", "is still registering" if fabric.state == _REGISTERING else "has not begun to register"
+    if fabric.status or fabric.health == _UNHEALTHY:
+        return f"registered with error {fabric.status}" if fabric.status else "is on an unhealthy fabric", ""
+    return "", "is on a fabric with limited capacity" if fabric.health == _LIMITED else ""
