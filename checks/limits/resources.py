@@ -74,7 +74,7 @@ def memlock(
     return fail(summary, observed, "unlimited", fixes=fixes).unless(
         (all(hca.lost for hca in ports) and "no RDMA device can be opened yet")
         or (not fabric.efa and fabric.overridden)
-        or ((fabric.has_nvlink or not tried) and fabric.spared(ports))
+        or ((fabric.nvlink_doubt or not tried) and fabric.spared(ports))
     )
 
 

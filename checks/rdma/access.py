@@ -14,7 +14,7 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable, Together
 from preflight.findings.remedies import INSTALL_VERBS
-from preflight.predict.fabric import NODE_STAGES, Fabric
+from preflight.predict.fabric import NODE_STAGES, Fabric, has_compute
 from preflight.predict.port_roles import COMPUTE, POSSIBLE, Hca, port_roles
 from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
 from preflight.predict.shape import Shape
@@ -217,7 +217,7 @@ def efa(multi_node: Job, fabric: Fabric, net_plugin: NetPlugin | None) -> Findin
     Why a failure is certain: NCCL's own code takes only InfiniBand and Ethernet ports, and EFA is neither
     (`src/transport/net_ib/init.cc`). The plugin was looked for as NCCL looks for it (`src/plugin/plugin_open.cc`).
     """
-    if not fabric.efa or fabric.tcp_meant or any(hca.role == COMPUTE for hca in fabric.used):
+    if not fabric.efa or fabric.tcp_meant or has_compute(fabric.used):
         return skip("the job does not depend on EFA")
     if net_plugin and net_plugin.kind == "ofi":
         if not net_plugin.missing_libraries:

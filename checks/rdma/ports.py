@@ -17,7 +17,7 @@ from preflight.findings.remedies import LOAD_PEERMEM
 from preflight.predict import gids
 from preflight.predict.addresses import roce_mtu
 from preflight.predict.cuda_versions import numbers
-from preflight.predict.fabric import Fabric, Transport
+from preflight.predict.fabric import Fabric, Transport, has_compute
 from preflight.predict.name_list import Entry, naming
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.port_roles import COMPUTE, POSSIBLE, SIDE, SWITCH, Hca, top_rate
@@ -67,7 +67,7 @@ def ports(job_fabric: Fabric) -> Finding:
         return ok(f"{counted(len(job_fabric.wanted), 'port')} active")
     is_unmanaged = any(hca.port.physical_state == "LinkUp" and hca.port.state == "INIT" for hca in down)
     advice = "Start the fabric's subnet manager." if is_unmanaged else "Check the cable, the switch port and `ip link`."
-    is_partial = any(hca.role == COMPUTE for hca in job_fabric.wanted)
+    is_partial = has_compute(job_fabric.wanted)
     finding = fail(
         going_without(job_fabric, job_fabric.wanted),
         joined(f"{hca} is {hca.port.state} ({hca.port.physical_state})" for hca in down),
@@ -77,7 +77,7 @@ def ports(job_fabric: Fabric) -> Finding:
     if is_partial:
         return finding.unless(True)
     is_listed = job_fabric.names.entries and not job_fabric.names.excludes
-    is_asked_for = is_listed and not (job_fabric.wanted or job_fabric.has_nvlink)
+    is_asked_for = is_listed and not (job_fabric.wanted or job_fabric.nvlink_doubt)
     return finding.aside(job_fabric.overridden or (not is_asked_for and job_fabric.spared(down)))
 
 
@@ -163,7 +163,7 @@ def link_layer(job_fabric: Fabric) -> Finding:
     NCCL does not sort them, and a ring that crosses from one kind to the other fails to connect. A slower
     Ethernet port beside a fast InfiniBand port for every GPU, as on most 8-GPU servers, is not reported.
     """
-    if not job_fabric.compute and any(hca.role == COMPUTE for hca in job_fabric.ports):
+    if not job_fabric.compute and has_compute(job_fabric.ports):
         return skip("the fabric is down")
     hcas = job_fabric.carrying
     layers = Counter(hca.layer for hca in hcas)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from preflight.facts import Absent, Fact, Failed
+from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.gpu import GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.network import Routing
 from preflight.facts.rdma import Rdma, RdmaDevice, Verbs
+from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NetPlugin
 from preflight.predict import name_list
 from preflight.predict.name_list import NameList
@@ -36,8 +37,8 @@ class Fabric(NamedTuple):
     # why the built-in rules may not apply, or empty
     overridden: str
     most: int
-    # the GPUs may reach those of the job's other nodes over NVLink
-    has_nvlink: bool
+    # why the GPUs may reach those of the job's other nodes without an adapter, or empty
+    nvlink_doubt: str
     # nothing but TCP is left to NCCL without these ports
     falls_to_tcp: bool
 
@@ -70,18 +71,17 @@ class Fabric(NamedTuple):
 
     @property
     def is_efa(self) -> bool:
-        return bool(self.efa) and not any(hca.role == COMPUTE for hca in self.ports)
-
-    @property
-    def nvlink_doubt(self) -> str:
-        return "nodes of one NVLink domain need no adapter" if self.has_nvlink else ""
+        return bool(self.efa) and not has_compute(self.ports)
 
     def spared(self, lost: Iterable[Hca]) -> str:
         """Why the job may be no worse off without these ports, or empty."""
         if self.required_by and not self.used:
             return ""
-        is_fabric = any(hca.role == COMPUTE for hca in lost)
-        return self.nvlink_doubt or ("" if is_fabric else "these ports may not be meant for the job's traffic")
+        return self.nvlink_doubt or "these ports may not be meant for the job's traffic" * (not has_compute(lost))
+
+
+def has_compute(hcas: Iterable[Hca]) -> bool:
+    return any(hca.role == COMPUTE for hca in hcas)
 
 
 def _foremost(hcas: Sequence[Hca]) -> tuple[Hca, ...]:
@@ -100,39 +100,46 @@ def fabric(
     pci: Fact[Pci],
     gpu_kernel: Fact[GpuKernel],
     routing: Fact[Routing],
+    same_host: Fact[Snapshot],
 ) -> Fabric:
     version = nccl_version.number
     most = 32 if version > (2, 18, 3) else 16
     names = name_list.parse(settings.text("NCCL_IB_HCA") or "", most, version)
-    hcas = []
+    hcas, on_host = [], _hosts_fabric(same_host)
     by_pci = version >= (2, 29, 7) and bool(settings.integer("NCCL_IB_DEVICE_PCI_ORDER", 1))
     for hca in _in_order(port_roles(rdma, nvml, pci, routing), verbs, by_pci):
         selected, named = names.selects(*hca.place), names.spells_out(*hca.place)
         # Whoever names a port means it to be the job's fabric.
-        role = COMPUTE if named and hca.role in (POSSIBLE, SIDE) else hca.role
+        role = COMPUTE if (named or hca.place in on_host) and hca.role in (POSSIBLE, SIDE) else hca.role
         hcas.append(hca._replace(role=role, selected=selected, named=named, lost=_lost(hca.device, verbs)))
     efa = tuple(hca for hca in hcas if hca.is_efa)
     ports = tuple(hca for hca in hcas if not hca.is_efa)
 
     # Images ship aws-ofi-nccl for any machine. It drives EFA and Slingshot, and leaves InfiniBand and RoCE to NCCL.
-    plugin, has_verbs_fabric = _working(net_plugin), any(hca.role == COMPUTE for hca in ports)
-    forced = (settings.text("NCCL_NET") or "").lower()
-    uses_libfabric = bool(efa) or not has_verbs_fabric or forced in _OFI_NAMES
-    is_foreign = plugin is not None and (plugin.kind == "other" or (plugin.kind == "ofi" and uses_libfabric))
+    plugin, forced = _working(net_plugin), (settings.text("NCCL_NET") or "").lower()
+    uses_libfabric = efa or not has_compute(ports) or forced in _OFI_NAMES
+    is_foreign = plugin and (plugin.kind == "other" or (plugin.kind == "ofi" and uses_libfabric))
     overridden = f"the plugin {plugin.path} chooses for itself" if plugin and is_foreign else ""
     has_nvlink = _has_nvlink(nvml, gpu_kernel, settings) and job.least_nodes * gpu_count(nvml, pci) <= _DOMAIN_GPUS
+    nvlink_doubt = "nodes of one NVLink domain need no adapter" * has_nvlink
     # A plugin that was not examined may drive the fabric if that is in reach, or a network of its own if there is none.
-    compute = [hca for hca in hcas if hca.role == COMPUTE]
-    in_reach = [hca for hca in compute if hca.active and not hca.lost and (hca.selected or hca in efa)]
-    is_unseen = isinstance(net_plugin, Failed) and bool(in_reach or not compute)
+    in_reach = [hca for hca in hcas if hca.active and not hca.lost and (hca.selected or hca.is_efa)]
+    is_unseen = isinstance(net_plugin, Failed) and (has_compute(in_reach) or not has_compute(hcas))
     falls_to_tcp = not (overridden or is_unseen or has_nvlink or forced not in ("", "socket"))
 
     # aws-ofi-nccl does not read NCCL_IB_DISABLE.
-    may_use_efa = any(hca in efa for hca in in_reach) and (is_unseen or (plugin and plugin.kind == "ofi"))
+    may_use_efa = any(hca.is_efa for hca in in_reach) and (is_unseen or (plugin and plugin.kind == "ofi"))
     is_disabled = settings.integer("NCCL_IB_DISABLE", 0) and not may_use_efa
     tcp_meant = settings["NCCL_NET"] if forced == "socket" else settings["NCCL_IB_DISABLE"] if is_disabled else None
     required_by = settings["NCCL_NET"] if forced == "ib" else None
-    return Fabric(ports, efa, names, tcp_meant, required_by, overridden, most, has_nvlink, falls_to_tcp)
+    return Fabric(ports, efa, names, tcp_meant, required_by, overridden, most, nvlink_doubt, falls_to_tcp)
+
+
+def _hosts_fabric(host: Fact[Snapshot]) -> set[tuple[str, int]]:
+    """A container's own network hides the addresses by which a small RoCE fabric is known."""
+    if not (isinstance(host, Snapshot) and known(host.routing)):
+        return set()
+    return {hca.place for hca in port_roles(known(host.rdma), host.nvml, host.pci, host.routing) if hca.role == COMPUTE}
 
 
 def _has_nvlink(nvml: Fact[Nvml], gpu_kernel: Fact[GpuKernel], settings: Settings) -> bool:
@@ -199,6 +206,6 @@ def transport(fabric: Fabric, settings: Settings, sockets: Sockets, net_plugin: 
     if reachable and not settings.integer("NCCL_IB_DISABLE", 0):
         offers.append((Transport("IB", reachable), forced == "ib"))
     if sockets.data:
-        may_differ = fabric.has_nvlink or (isinstance(net_plugin, Failed) and not forced)
+        may_differ = fabric.nvlink_doubt or (isinstance(net_plugin, Failed) and not forced)
         offers.append((Transport("Socket", certain=fabric.falls_to_tcp or not may_differ), forced == "socket"))
     return next((offer for offer, is_named in offers if is_named or not forced), Transport(None))

@@ -191,6 +191,13 @@ def test_losing_an_ordinary_card_never_fails(name, count):
     assert inside["rdma.devices"].status != "fail"
 
 
+def test_the_host_shows_a_fabric_whose_addresses_the_container_cannot_see():
+    for interface, expected in (("ens1", "fail"), ("eth0", "warn")):
+        ports = ethernet(2, 200, interface=interface)
+        inside = machine(8, hidden(changed(ports, gids=None)))
+        assert results(inside, machine(8, ports))["rdma.devices"].status == expected
+
+
 def test_an_ordinary_card_that_the_job_insists_on_is_its_fabric():
     card = hidden(ethernet(1, 25))
     assert alarms(machine(2, card, env={"NCCL_IB_HCA": "mlx5_e0"})) == {"rdma.devices": "fail"}
