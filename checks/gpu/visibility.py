@@ -14,6 +14,7 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, Fix, PassGpus, SetVariable, UnsetVariable
+from preflight.findings.remedies import switch_off_mig
 from preflight.predict.gpu_model import Gpu, GpuDriver, NodeGpus
 from preflight.predict.gpu_sources import gpus_of
 from preflight.predict.gpus import CUDA_NO_DEVICE, HIDES_GPUS, JobGpus, names_mig, read_visible
@@ -194,7 +195,7 @@ def mig(
     if isinstance(cuda, Cuda) and (cuda.load_error or cuda.error not in (0, CUDA_NO_DEVICE)):
         return skip("CUDA does not start, for another reason than MIG")
     observed = f"MIG is on for {listed(split)}"
-    fixes = [Advice(f"As root, with the GPUs idle: nvidia-smi -i {for_nvidia_smi(split)} -mig 0", "reset")]
+    fixes = [switch_off_mig(for_nvidia_smi(split))]
     if isinstance(cuda, Cuda) and not cuda.devices:
         return fail("MIG is on with no instance to run in", f"{observed}; CUDA offers 0", fixes=fixes)
     if shape.ranks == 1 or shape.backend != "nccl":
