@@ -229,13 +229,17 @@ def _not_ready(driver: GpuDriver | None, gpus: NodeGpus) -> tuple[str, list[Fix]
     set_ready = Advice("Once the GPUs are attested, as root: nvidia-smi conf-compute -srs 1")
     if ready is False:
         return "the GPUs are in confidential mode, and were not set ready", [set_ready]
-    may_be_confidential = ready is None and any(
-        (gpu.capability or (0, 0)) >= (9, 0) and not gpu.in_fabric for gpu in gpus
-    )
-    if may_be_confidential and not any(gpu.is_module for gpu in gpus):
+    # A Grace superchip has a switch only in a rack, and then its fabric tells.
+    plain = [gpu for gpu in gpus if not gpu.shares_system_memory]
+    may_be_confidential = ready is None and any((gpu.capability or ()) >= (9, 0) and not gpu.in_fabric for gpu in plain)
+    shows_a_switch = any(gpu.multi_node or gpu.fabric_fault or gpu.fabric_doubt for gpu in gpus)
+    if shows_a_switch or not gpus or any(gpu.is_module for gpu in plain):
+        fixes = [restart_fabric(gpus), *[set_ready] * may_be_confidential]
+        return "the NVSwitch fabric manager is not running, or is not ready", fixes
+    if may_be_confidential:
         return "these GPUs are probably in confidential mode, and were not set ready", [set_ready]
-    fixes = [restart_fabric(gpus), *[set_ready] * may_be_confidential]
-    return "the NVSwitch fabric manager is not running, or is not ready", fixes
+    look = Advice("On the host, as root, see what the driver waits for: dmesg | grep NVRM")
+    return "the driver has not finished starting these GPUs, which show no NVSwitch", [look, REBOOT]
 
 
 @check("cuda.version", blame=CONTAINER_OR_JOB, after=["gpu.driver"], assumes=[GPUS, PYTHON])

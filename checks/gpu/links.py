@@ -60,7 +60,8 @@ def nvlink(job_gpus: JobGpus, node_gpus: NodeGpus, pci: Fact[Pci], shape: Shape,
     It finds a GPU with fewer active links than others of its model, and GPUs on an NVLink board with none at all.
     A card without a bridge, a lone GPU and one under MIG have none by design. NCCL goes around dead links, so a
     job is only warned. Under the Slurm commands they fail, and drain the node, where the board is known to have
-    them: not on bridged cards, nor in a virtual machine that shows no NVSwitch.
+    them: not on bridged cards, nor in a virtual machine that shows no NVSwitch. A board is known by its NVSwitches
+    or its module ids, or else by a name that only modules have, such as SXM. A name alone drains no node.
 
     Why a failure is certain: NCCL leaves out every inactive link (`src/graph/xml.cc`), so all ranks wait for that
     GPU. That the links should be up takes a second sign: an NVSwitch, or on bare metal a sibling's links or the

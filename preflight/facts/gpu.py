@@ -74,6 +74,7 @@ class Gpu(NamedTuple):
     # what its active NVLinks lead to: NVSWITCH, or a GPU's address
     nvlink_ends: Optional[tuple[str, ...]] = None
     numa_node: Optional[int] = None
+    module_id: Optional[int] = None
 
 
 class Nvml(NamedTuple):

@@ -33,10 +33,8 @@ _SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "hardware thermal slowdown", 0x80:
 _SOFTWARE_THERMAL = 0x20
 _MOST_RETIRED_PAGES = 63
 _NOT_SUPPORTED, _REGISTERING, _REGISTERED, _UNHEALTHY, _LIMITED = 3, 2, 3, 2, 3
-# Volta to Blackwell chips that are sold as modules. The others come on plug-in cards alone.
-_MODULE_CHIPS = ((7, 0), (8, 0), (9, 0), (10, 0), (10, 3))
-# The same chips on a card, or as a virtual GPU.
-_CARD = r"PCI|NVL\b|RTX|TITAN|Quadro|Active|\bA[34]0\b|GRID|-[0-9]+[CQ]$"
+# The names that only modules have. A name that is not here proves nothing.
+_MODULE_NAME = r"SXM|HBM[23]|^NVIDIA (H[128]00|H20(-3e)?|G?B[123]00)$"
 
 
 def gpu_driver(nvml: Fact[Nvml]) -> Fact[GpuDriver]:
@@ -48,7 +46,7 @@ def gpu_driver(nvml: Fact[Nvml]) -> Fact[GpuDriver]:
 
 
 def node_gpus(nvml: Fact[Nvml]) -> NodeGpus:
-    return tuple(map(_in_words, nvml.gpus)) if isinstance(nvml, Nvml) else ()
+    return tuple(_in_words(gpu, nvml) for gpu in nvml.gpus) if isinstance(nvml, Nvml) else ()
 
 
 def driver_of(snapshot: Snapshot) -> Fact[GpuDriver]:
@@ -82,7 +80,7 @@ def in_use_only(snapshot: Snapshot, numbers: Collection[int]) -> Snapshot:
     return snapshot._replace(nvml=nvml._replace(gpus=tuple(gpus)))
 
 
-def _in_words(gpu: NvmlGpu) -> Gpu:
+def _in_words(gpu: NvmlGpu, nvml: Nvml) -> Gpu:
     recovery, recovered_by = _RECOVERIES.get(gpu.recovery_action, (f"recovery action {gpu.recovery_action}", ""))
     events, ends, fabric = gpu.clock_events, gpu.nvlink_ends or (), gpu.fabric or NvlinkFabric(0, 0, False)
     in_fabric = bool(fabric.state) and fabric.status != _NOT_SUPPORTED
@@ -102,14 +100,19 @@ def _in_words(gpu: NvmlGpu) -> Gpu:
         throttled_for_heat=bool((events or 0) & _SOFTWARE_THERMAL),
         links=gpu.nvlinks,
         link_ends=ends,
-        is_module=NVSWITCH in ends
-        or (not re.search(_CARD, gpu.name) and (in_fabric or gpu.capability in _MODULE_CHIPS)),
+        is_module=_are_modules([other for other in nvml.gpus if other.name == gpu.name]),
         is_switched=NVSWITCH in ends or in_fabric,
         in_fabric=in_fabric,
         multi_node=fabric.multi_node,
         fabric_fault=fabric_fault,
         fabric_doubt=fabric_doubt,
     )
+
+
+def _are_modules(alike: list[NvmlGpu]) -> bool:
+    """A baseboard gives each of its modules an id of its own. Cards all have the same, 0 or 1 by the driver."""
+    has_places = len({gpu.module_id for gpu in alike} - {None}) > 1
+    return has_places or any(NVSWITCH in (gpu.nvlink_ends or ()) or re.search(_MODULE_NAME, gpu.name) for gpu in alike)
 
 
 def _beyond_repair(gpu: NvmlGpu) -> str | None:

@@ -105,6 +105,7 @@ ORIN = kind("Orin (nvgpu)", (8, 7), nvlinks=None)
 GB10 = kind("NVIDIA GB10", (12, 1), nvlinks=None, memory_total=None, memory_used=None, pcie_width=1)
 GB200 = {"name": "NVIDIA GB200", "capability": (10, 0), "fabric": NvlinkFabric(3, 0, True, 1)}
 DEAD = {"nvlinks": 0, "peers": ()}
+UNLISTED = kind("NVIDIA A100X", (8, 0), **DEAD)
 SLICED = gpu(0, mig=True, nvlinks=None)
 SLICES = {"cuda": offering(SLICED, SLICED), "ranks": 2}
 CRASH = Failed("the probe died", crashed=True)
@@ -140,6 +141,19 @@ MADE = {
     "HGX A100, one GPU under MIG": (machine(*board(8, {"mig": True, "nvlinks": 0}, **A100), ranks=7), "", ""),
     "two RTX 3090, no bridge": (machine(*board(2, **RTX_3090)), "", ""),
     "two H100 NVL, no bridge": (machine(*board(2, **kind("NVIDIA H100 NVL", (9, 0), **DEAD))), "", ""),
+    "two unlisted cards, no bridge": (machine(*board(2, **UNLISTED)), "", ""),
+    "two unlisted cards, one module id": (machine(*board(2, **UNLISTED, module_id=1)), "", ""),
+    "two unlisted modules, links dead": (
+        machine(*board(2, {"module_id": 2}, **UNLISTED, module_id=1)),
+        "warn gpu.nvlink",
+        "gpu.nvlink",
+    ),
+    "unlisted modules on NVSwitches, one GPU's links dead": (
+        machine(*board(3, DEAD | {"nvlink_ends": None}, name="NVIDIA X1", nvlink_ends=("switch",))),
+        "warn gpu.nvlink",
+        "gpu.nvlink",
+    ),
+    "modules by their name alone": (machine(*board(4, **A100 | {"nvlinks": 0})), "warn gpu.nvlink", ""),
     "two vGPUs": (machine(*board(2, **kind("GRID A100D-80C", (8, 0), **DEAD)), virtual=True), "", ""),
     "three cards, one bridge": (machine(*board(3, {"nvlinks": 0}, **A100_CARD)), "", ""),
     "four cards, half a bridge": (machine(*board(4, {"nvlinks": 0}, **A100_CARD)), "warn gpu.nvlink", ""),
@@ -314,3 +328,21 @@ def test_what_the_kernel_has_mended_is_no_error(tmp_path, lines, times):
     }
     tree(tmp_path, {"dev/kmsg": "".join(f"3,1,5,-;{errors.get(line, line)}\n" for line in lines)})
     assert [error.times for error in read_hardware_log(Root(str(tmp_path))).errors] == times
+
+
+@pytest.mark.parametrize(
+    ("changes", "has_switch"),
+    [
+        (kind("NVIDIA GH200 480GB", (9, 0), **DEAD), False),
+        ({"name": "NVIDIA GH200 144G HBM3e", **DEAD}, False),
+        (A100_CARD, False),
+        (RTX_3090, False),
+        (A100 | DEAD, True),
+        ({"name": "NVIDIA X1", "fabric": NvlinkFabric(2, 0, False)}, True),
+        (GB200, True),
+    ],
+)
+def test_error_802_is_put_down_to_the_fabric_manager_only_where_there_may_be_a_switch(changes, has_switch):
+    found = problems(machine(gpu(0, **changes), cuda=offering(error=802)))
+    assert verdict(found) == "fail cuda.start"
+    assert ("fabric manager" in words(found), "dmesg" in words(found)) == (has_switch, not has_switch)

@@ -142,6 +142,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
     sscanf(text(GPU, "nvlink_end"), "%x:%x:%x", &out->domain, &out->bus, &out->device);
     return 0;
 }
+nvmlReturn_t nvmlDeviceGetModuleId(nvmlDevice_t device, unsigned *out) { ANSWER(out, "module_id"); }
 nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *out) { ANSWER(out, "numa_node"); }
 nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *out) {
     out->ccFeature = text(-1, "confidential_ready") != NULL;

@@ -131,6 +131,7 @@ class _Device(_Queries):
             peers=self._peers(all_devices),
             nvlink_ends=tuple(sorted(set(filter(None, map(self._far_end, links or ()))))) or None,
             numa_node=ask("NumaNodeId"),
+            module_id=ask("ModuleId"),
         )
         return gpu._replace(error=self._fatal_error)
 
