@@ -24,6 +24,7 @@ from .._gpus import restart_fabric
 from .._shared import REBOOT, cuda_starts, would_fit
 
 _SYSTEM_FOLDER = r"(/usr)?/lib(64)?(/[^/]+-linux-gnu)?"
+_UPGRADE = Advice("Upgrade the driver, and reboot.", "reboot")
 _MESSAGES = {
     2: "out of memory",
     34: "CUDA driver is a stub library",
@@ -117,7 +118,7 @@ def start(
     A child calls `cuInit` in the job's libcuda and exits; it makes no context. Each error is traced to its cause:
     802 to the fabric manager or to confidential mode, 803 to a `cuda-compat` library older than the driver or to
     an upgraded driver, 804 to `cuda-compat` on a GPU that cannot use it, 805 to 810 to MPS, 100 and 999 to a
-    missing device node. Warns where CUDA offers fewer GPUs than NVML lists for the job, and fails if the job is
+    missing device node. Warns where CUDA offers fewer GPUs than are listed for the job, and fails if the job is
     short of just those. What another user's processes can cause (2, 46 and MPS) drains no node.
 
     Why a failure is certain: it was tried, with the job's own libcuda and variables, and no CUDA call works until
@@ -126,16 +127,14 @@ def start(
     if isinstance(cuda, Absent):
         return skip(cuda.absent)
     if isinstance(cuda, Failed):
-        is_fault = (cuda.hung or cuda.crashed) and (shape.gpus_present or shape.gpus_asked)
-        return (
-            fail("CUDA hangs or crashes as it starts", cuda.failed, fixes=[REBOOT])
-            if is_fault
-            else unknown(cuda.failed)
-        )
+        if (cuda.hung or cuda.crashed) and (shape.gpus_present or shape.gpus_asked):
+            return fail("CUDA hangs or crashes as it starts", cuda.failed, fixes=[REBOOT])
+        return unknown(cuda.failed)
+    driver = known(gpu_driver)
     if cuda_starts(cuda):
         expected = read_visible(environment.variables.get("CUDA_VISIBLE_DEVICES"), node_gpus).gpus
-        if len(cuda.devices) < len(expected) and not any(gpu.partitioned or gpu.fault for gpu in node_gpus):
-            observed = f"CUDA offers {len(cuda.devices)}, NVML lists {len(expected)}"
+        if driver and len(cuda.devices) < len(expected) and not any(gpu.partitioned or gpu.fault for gpu in node_gpus):
+            observed = f"CUDA offers {len(cuda.devices)}, {driver.source} lists {len(expected)}"
             fix = Advice("Check /dev/nvidia* and `dmesg`, then reboot.", "reboot")
             is_needed = would_fit(len(expected), job, shape, doubts)
             return fail("CUDA cannot use every GPU", observed, fixes=[fix]).aside(not is_needed)
@@ -144,9 +143,9 @@ def start(
         return skip("no GPU is present")
     error = cuda.error or CUDA_NO_DEVICE
     if error == 802:
-        observed, fixes, blame = *_not_ready(known(gpu_driver), node_gpus), "node"
+        observed, fixes, blame = *_not_ready(driver, node_gpus), "node"
     else:
-        observed, fixes, blame = _cause(cuda, known(gpu_driver), known(gpu_kernel), environment, runtime)
+        observed, fixes, blame = _cause(cuda, driver, known(gpu_kernel), environment, runtime)
     return fail(
         f'CUDA will not start: "{_MESSAGES.get(error, "cuInit failed")}" ({error})', observed, fixes=fixes, blame=blame
     )
@@ -173,48 +172,28 @@ def _cause(
         return f"the MPS daemon or server behind {pipes} does not take this client", fixes, CONTAINER_OR_JOB
     if cuda.error == 804:
         upgrade = Advice("Upgrade the host's driver, or use an image with an older CUDA.")
-        return (
-            f"the cuda-compat library {cuda.library} does not serve GeForce or other such GPUs",
-            [drop_compat, upgrade],
-            CONTAINER_OR_JOB,
-        )
+        observed = f"the cuda-compat library {cuda.library} does not serve GeForce or other such GPUs"
+        return observed, [drop_compat, upgrade], CONTAINER_OR_JOB
     if cuda.error in (35, 803) and is_compat:
-        return (
-            f"the cuda-compat library {cuda.library} shadows the driver's own, {driver}",
-            [drop_compat],
-            CONTAINER_OR_JOB,
-        )
+        observed = f"the cuda-compat library {cuda.library} shadows the driver's own, {driver}"
+        return observed, [drop_compat], CONTAINER_OR_JOB
     if cuda.error == 803:
         reboot = Advice("Reboot if the driver was upgraded; else remove the stray libcuda.", "reboot")
         return f"{cuda.library} does not match the kernel module, {driver}", [reboot, drop_compat], "node"
     if cuda.error == 35:
-        return (
-            f"the driver, {driver}, is too old for {cuda.library}",
-            [Advice("Upgrade the driver, and reboot.", "reboot")],
-            "node",
-        )
+        return f"the driver, {driver}, is too old for {cuda.library}", [_UPGRADE], "node"
     if cuda.error == 46:
-        return (
-            "the GPUs are taken or barred by their compute mode",
-            [Advice("As root: nvidia-smi -c DEFAULT")],
-            "job",
-        )
+        return "the GPUs are taken or barred by their compute mode", [Advice("As root: nvidia-smi -c DEFAULT")], "job"
     nodes = kernel.nodes if kernel else {}
     if barred := [path for path, error in nodes.items() if error and not re.search("[0-9]$", path)]:
-        return (
-            f"{listed(barred)} may not be opened",
-            [PassGpus(), Advice("As root: chmod a+rw /dev/nvidia*")],
-            CONTAINER_OR_NODE,
-        )
+        fixes = [PassGpus(), Advice("As root: chmod a+rw /dev/nvidia*")]
+        return f"{listed(barred)} may not be opened", fixes, CONTAINER_OR_NODE
     if nodes and "/dev/nvidia-uvm" not in nodes:
         load = Advice(
             f"On the host, as root{', before the container starts' * runtime.contained}: nvidia-modprobe -u -c 0"
         )
-        return (
-            "/dev/nvidia-uvm is missing",
-            [load, *[PassDevice("/dev/nvidia-uvm")] * runtime.contained],
-            CONTAINER_OR_NODE,
-        )
+        fixes = [load, *[PassDevice("/dev/nvidia-uvm")] * runtime.contained]
+        return "/dev/nvidia-uvm is missing", fixes, CONTAINER_OR_NODE
     if cuda.error == 304:
         advice = Advice("Run the job outside its sandbox, or let that open /dev/nvidia*, /proc and local sockets.")
         return "a system call that CUDA needs is refused", [advice], CONTAINER_OR_JOB
@@ -268,16 +247,13 @@ def version(torch: Torch, gpu_driver: Fact[GpuDriver], cuda: Fact[Cuda]) -> Find
     has = f"driver {driver or 'of unknown version'}" + (f" (CUDA {dotted(served)})" if served else "")
     if is_enough:
         return ok(f"{has} runs CUDA {torch.cuda}")
-    older = (
-        served[0]
-        if served
-        else max((major for major, least in DRIVER_FLOORS.items() if numbers(driver) >= least), default=11)
-    )
+    runnable = [major for major, least in DRIVER_FLOORS.items() if numbers(driver) >= least]
+    older = served[0] if served else max(runnable, default=11)
     return fail(
         'torch will find no GPU: "The NVIDIA driver on your system is too old"',
         f"{has}; torch {torch.version} is built for CUDA {torch.cuda}",
         f"driver {floor[0]} or later" if floor else f"a driver for CUDA {needed[0]}",
-        fixes=[Advice(f"Install a torch built for CUDA {older}."), Advice("Upgrade the driver, and reboot.", "reboot")],
+        fixes=[Advice(f"Install a torch built for CUDA {older}."), _UPGRADE],
     ).unless(not served and isinstance(cuda, Failed) and "the job may bring a cuda-compat library")
 
 

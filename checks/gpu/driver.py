@@ -18,6 +18,7 @@ from preflight.predict.gpu_model import (
     NOT_LOADED,
     UNEXPLAINED,
     GpuDriver,
+    NodeGpus,
 )
 from preflight.predict.gpus import HIDES_GPUS
 from preflight.predict.premises import GPUS
@@ -107,7 +108,8 @@ def driver(
 @check("gpu.bus", blame="node", after=["gpu.driver"], assumes=[GPUS])
 def bus(
     pci: Pci,
-    nvml: Fact[Nvml],
+    gpu_driver: Fact[GpuDriver],
+    node_gpus: NodeGpus,
     cuda: Fact[Cuda],
     gpu_kernel: GpuKernel,
     runtime: Runtime,
@@ -137,10 +139,10 @@ def bus(
             fixes=[Advice("Install the NVIDIA driver, blacklist nouveau, and reboot.", "reboot")],
         ).aside(not (is_needed or (len(unbound) == len(on_bus) and shape.gpus_asked and not cuda_starts(cuda))))
     is_confined = runtime.contained or runtime.slurm or any(gpu_kernel.nodes.values())
-    if is_confined or not isinstance(nvml, Nvml) or nvml.error or len(nvml.gpus) >= len(on_bus):
+    if is_confined or not isinstance(gpu_driver, GpuDriver) or gpu_driver.fault or len(node_gpus) >= len(on_bus):
         return ok(f"{counted(len(on_bus), 'GPU')} on the bus, all bound to the driver")
-    missing = [device.address for device in on_bus if device.address not in {gpu.address for gpu in nvml.gpus}]
-    observed = f"{len(on_bus)} on the bus, {len(nvml.gpus)} in NVML; missing: {listed(missing)}"
+    missing = [device.address for device in on_bus if device.address not in {gpu.address for gpu in node_gpus}]
+    observed = f"{len(on_bus)} on the bus, {len(node_gpus)} in {gpu_driver.source}; missing: {listed(missing)}"
     return fail("the driver has lost a GPU", observed, fixes=[REBOOT]).aside(
         not would_fit(len(on_bus), job, shape, doubts)
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from preflight.facts import Fact, known
 from preflight.facts.gpu import Cuda, GpuKernel, Pci
@@ -26,10 +26,6 @@ def _siblings(gpu: Gpu, gpus: Sequence[Gpu]) -> list[Gpu]:
     return [other for other in gpus if other != gpu and other.name == gpu.name]
 
 
-def _best(gpus: Sequence[Gpu], reading: Callable[[Gpu], int | None]) -> int:
-    return max((reading(gpu) or 0 for gpu in gpus), default=0)
-
-
 @check("gpu.pcie", blame="node", after=["gpu.lost"])
 def pcie(job_gpus: JobGpus, node_gpus: NodeGpus) -> Finding:
     """No GPU has a narrower PCIe link than others of its model.
@@ -42,7 +38,7 @@ def pcie(job_gpus: JobGpus, node_gpus: NodeGpus) -> Finding:
         f"{gpu} runs at x{gpu.pcie_width}, its siblings at x{best}"
         for gpu in job_gpus.visible
         if gpu.pcie_width is not None
-        and gpu.pcie_width < (best := _best(_siblings(gpu, node_gpus), lambda other: other.pcie_width))
+        and gpu.pcie_width < (best := max((other.pcie_width or 0 for other in _siblings(gpu, node_gpus)), default=0))
     ]
     if not narrow:
         return quiet(job_gpus, lambda gpu: gpu.pcie_width, "their PCIe width", "no link is narrower than its siblings'")
@@ -91,7 +87,7 @@ def nvlink(job_gpus: JobGpus, node_gpus: NodeGpus, pci: Fact[Pci], shape: Shape,
 
 
 def _missing_links(gpu: Gpu, siblings: Sequence[Gpu], sees_all: bool) -> str | None:
-    best = _best(siblings, lambda other: other.links)
+    best = max(other.links or 0 for other in siblings)
     if gpu.links == 0:
         # A bridge has two ends, so an odd number of linked cards has lost one.
         is_half_of_a_pair = sees_all and sum(bool(other.links) for other in siblings) % 2

@@ -29,10 +29,8 @@ _NO_FAULT_OF_THE_GPU = (2, 46, 217, 221, 222, 711, 801, *CUDA_MPS_ERRORS)
 
 
 def _is_p2p_off(settings: Settings) -> bool:
-    return settings.integer("NCCL_P2P_DISABLE", 0) == 1 or (settings.text("NCCL_P2P_LEVEL") or "").upper() in (
-        "LOC",
-        "0",
-    )
+    level = (settings.text("NCCL_P2P_LEVEL") or "").upper()
+    return settings.integer("NCCL_P2P_DISABLE", 0) == 1 or level in ("LOC", "0")
 
 
 @check("gpu.p2p", blame="node", after=["gpu.lost", "gpu.mig"])
@@ -123,11 +121,8 @@ def iommu(pci: Pci, job_gpus: JobGpus, shape: Shape, fabric: Fact[Fabric], setti
     modes = {device.address: device.iommu for pair in pairs for device in pair}
     translated = sorted(address for address, mode in modes.items() if mode.startswith("DMA"))
     if not translated:
-        return (
-            unknown("this kernel does not tell the IOMMU's mode")
-            if "unknown" in modes.values()
-            else ok("no translation")
-        )
+        is_told = "unknown" not in modes.values()
+        return ok("no translation") if is_told else unknown("this kernel does not tell the IOMMU's mode")
     return warn(
         "peer traffic may be slow, hang or arrive damaged",
         f"the IOMMU translates for {listed(translated)}",

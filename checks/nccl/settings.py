@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 from preflight.facts import Fact, known
-from preflight.facts.gpu import Nvml
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.facts.snapshot import Snapshot
@@ -16,6 +15,7 @@ from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, SetVariable, UnsetVariable
 from preflight.predict import nccl_names, nccl_settings, nccl_values
 from preflight.predict.cuda_versions import numbers
+from preflight.predict.gpu_model import NodeGpus
 from preflight.predict.nccl_settings import NcclVersion, Setting, Settings, definitions, files_read, meant, strtoll
 from preflight.predict.premises import NCCL, SETTINGS
 from preflight.text import dotted, listed
@@ -171,14 +171,14 @@ def topology(settings: Settings, nccl_targets: NcclTargets) -> Finding:
 
 
 @check("nccl.leftovers", blame="job")
-def leftovers(settings: Settings, job: Job, nccl_version: NcclVersion, nvml: Fact[Nvml]) -> Finding:
+def leftovers(settings: Settings, job: Job, nccl_version: NcclVersion, node_gpus: NodeGpus) -> Finding:
     """No debugging setting is left that costs bandwidth.
 
     `NCCL_P2P_DISABLE=1`, `NCCL_SHM_DISABLE=1`, a forced algorithm or protocol, GPUDirect switched off, one
     channel, `NCCL_DEBUG=TRACE`, `CUDA_LAUNCH_BLOCKING=1` and the like. Each has its uses, so this warns.
     """
     passed_over = {each.setting.name for each in nccl_values.misread(settings, nccl_version)}
-    if any("GeForce" in gpu.name for gpu in getattr(nvml, "gpus", ())):
+    if any("GeForce" in gpu.name for gpu in node_gpus):
         # They have no peer-to-peer to lose, and some hang on it.
         passed_over |= {"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL"}
     costly = [each for each in nccl_values.costly(settings, job.nnodes) if each[0].name not in passed_over]

@@ -98,11 +98,8 @@ class _Device(_Queries):
         pci, capability, mig = ask("PciInfo"), ask("CudaComputeCapability"), ask("MigMode")
         # The first version counts what the driver reserves as used.
         memory = ask("MemoryInfo", getattr(self._nvml, "nvmlMemory_v2", None)) or ask("MemoryInfo")
-        processes, remapped, pending = (
-            ask("ComputeRunningProcesses"),
-            ask("RemappedRows"),
-            ask("RetiredPagesPendingStatus"),
-        )
+        processes, remapped = ask("ComputeRunningProcesses"), ask("RemappedRows")
+        pending = ask("RetiredPagesPendingStatus")
         retired = [ask("RetiredPages", cause) for cause in (0, 1)] if pending is not None else [None]
         links = self._active_nvlinks()
         gpu = Gpu(
