@@ -39,7 +39,6 @@ MPIRUN = Table(
     """,
     WHOLE_NAMES,
 )
-SPREADERS = {"srun": SRUN, "mpirun": MPIRUN}
 
 ENV = Table("""
     ignore-environment|i unset|u= chdir|C= split-string|S= argv0|a= null|0 debug|v

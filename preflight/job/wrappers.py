@@ -33,8 +33,6 @@ _MOVING = {
     *("ssh", "pdsh", "su", "runuser", "gosu", "sbatch", "salloc", "kubectl", "unshare", "nsenter", "chroot"),
     *("nvidia-docker", "horovodrun", "jsrun", "aprun", "systemd-run"),
 }
-_WITH_OWN_RULES = ("env", "sudo", "numactl", "exec")
-_KNOWN = {*_LAUNCHERS, *SHELLS, *_SPREADERS, *_MOVING, *tables.TRANSPARENT, *tables.PREPARING, *_WITH_OWN_RULES}
 _MEMORY_POLICIES = ("membind", "interleave", "weighted-interleave", "preferred", "preferred-many", "localalloc")
 _PYTHON = r"python[0-9.]*t?"
 _DEEPEST = 32
@@ -99,8 +97,7 @@ def take_off(words: list[str], command: Command) -> Step | None:
         return step._replace(rest=step.rest[operands:])
     if name in tables.PREPARING:
         return _prepare(name, rest, command)
-    reader = {"env": _env, "sudo": _sudo, "numactl": _numactl, "exec": _exec}.get(name)
-    return reader(rest, command) if reader else None
+    return _READERS[name](rest, command) if name in _READERS else None
 
 
 def _assign(words: list[str], command: Command) -> Step:
@@ -128,7 +125,7 @@ def _options(name: str, words: list[str], table: Table, command: Command) -> Ste
 def _spread(name: str, words: list[str], command: Command) -> Step:
     # A colon starts another part of the job, which has options of its own and may have a program of its own.
     own = words[: words.index(":")] if ":" in words else words
-    given, rest, command = _options(name, own, tables.SPREADERS[name], command)
+    given, rest, command = _options(name, own, tables.SRUN if name == "srun" else tables.MPIRUN, command)
     spread = spreaders.asked_for(name, given, command.variables)
     command = (spreaders.under_srun if name == "srun" else spreaders.under_mpirun)(given, command)
     command = command._replace(spread=spread, spread_by=name)
@@ -201,3 +198,7 @@ def _shell(name: str, words: list[str], command: Command, depth: int) -> Command
         # zsh always reads its zshenv.
         command = command._replace(prepared_by=f"{name}'s start-up file")
     return script.follow(words[at], command, lambda inner, so_far: _follow(inner, so_far, depth - 1))
+
+
+_READERS = {"env": _env, "sudo": _sudo, "numactl": _numactl, "exec": _exec}
+_KNOWN = {*_LAUNCHERS, *SHELLS, *_SPREADERS, *_MOVING, *tables.TRANSPARENT, *tables.PREPARING, *_READERS}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Optional, TypeVar
 
 from preflight.syntax.words import part_of
 from preflight.text.errors import InputError
@@ -24,6 +24,8 @@ WHOLE_NAMES = "whole names"
 
 # the value of a switch that was given none
 ON = "true"
+# An option in one word: its name, the end of its entry if it has one, the value that is joined on, and its lead.
+_Written = tuple[str, Optional[str], Optional[str], str]
 
 
 class Option(NamedTuple):
@@ -34,7 +36,7 @@ class Option(NamedTuple):
     # the words that it takes up
     start: int = 0
     end: int = 0
-    # the switches ahead of it in the same word: -it in -ite
+    # the switches ahead of one that has a value, in the same word: -it in -ite
     lead: str = ""
     # the key of a file that it stands for
     origin: str = ""
@@ -134,17 +136,17 @@ class Table:
             shortens = self._style in (GETOPT, ARGPARSE)
             meant = {entry for each, entry in self.spellings.items() if shortens and each.startswith(written)}
         name, takes = meant.pop() if len(meant) == 1 else (written, None)
-        return _Written(name, takes, value if equals else None)
+        return name, takes, value if equals else None, ""
 
     def _short(self, word: str) -> Iterator[_Written]:
         for at, letter in enumerate(word[1:], 1):
             name, takes = self.spellings.get(letter, (letter, None))
-            rest, lead = word[at + 1 : at + 2], word[:at] * (at > 1)
+            rest = word[at + 1 : at + 2]
             if takes != "" or (rest == "=" and self._style == PFLAG):
                 joined = word[at + 1 + (rest == "=" and self._style != GETOPT) :]
-                yield _Written(name, takes, joined if rest else None, lead)
+                yield name, takes, joined if rest else None, word[:at] * (at > 1)
                 return
-            yield _Written(name, takes, None, lead)
+            yield name, takes, None, ""
 
     def _unknown(self, name: str, word: str, is_long: bool) -> InputError:
         hint = "if it is a new one, leave it out for this check"
@@ -154,15 +156,6 @@ class Table:
             hint = f"it is in {word[: at + 1]}"
         flag = "-" * (1 + is_long) + name
         return InputError(f"unknown flag {flag} of {self.program}, so the rest of the line cannot be read; {hint}")
-
-
-class _Written(NamedTuple):
-    name: str
-    # the end of its entry; None if it has no entry
-    takes: str | None
-    # the value in the same word
-    joined: str | None
-    lead: str = ""
 
 
 def _may_be_value(word: str) -> bool:

@@ -9,14 +9,12 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from preflight.containers.config import SHARING_RUNTIMES, Container
-from preflight.containers.readers import apptainer, flag_tables, pyxis
+from preflight.containers.config import Container
+from preflight.containers.readers import allocation, apptainer, flag_tables, pyxis
 from preflight.containers.readers.engine_options import read_options
 from preflight.containers.readers.misplaced import misplaced
 from preflight.job import tables, wrappers
 from preflight.job.command import Command
-from preflight.job.options import positive
-from preflight.job.scheduler import allocated_nodes
 from preflight.syntax.options import Option, Options, Table
 from preflight.text import listed
 from preflight.text.errors import InputError
@@ -32,15 +30,18 @@ class Line(NamedTuple):
     words: tuple[str, ...]
     config: Container
     options: Options
-    # where the program, its verb and its options' end stand, and where the container's command starts
+    # where the program and its verb stand, and where the container's command starts
     program_at: int
     verb_at: int
-    options_end: int
     command_at: int
     # Pyxis names its image in an option
     image_at: int = 0
     # the engine's options that stand after the image
     misplaced: tuple[Option, ...] = ()
+
+    @property
+    def options_end(self) -> int:
+        return self.options[-1].end if self.options else self.verb_at + 1
 
 
 def read_line(given: Sequence[str], caller: Mapping[str, str]) -> Line:
@@ -56,7 +57,7 @@ def read_line(given: Sequence[str], caller: Mapping[str, str]) -> Line:
             variables = command.variables
             line = _apptainer(words, at, variables) if name == "apptainer" else _engine(name, words, at, variables)
             config = line.config._replace(rootless=False) if is_root else line.config
-            return line._replace(config=_behind_wrappers(config, command, srun_options))
+            return line._replace(config=allocation.behind_wrappers(config, command, srun_options))
         step = wrappers.take_off(rest, command) or _past_a_script(rest, command)
         rest, command = step.rest, step.command
         is_root = is_root or (name == "sudo" and step.options.text("user") in ("", "root"))
@@ -64,8 +65,8 @@ def read_line(given: Sequence[str], caller: Mapping[str, str]) -> Line:
             srun_options, end, _ = tables.SRUN.parse(words, at + 1)
             if srun_options.every("container-image", "container-name") or "PYXIS_CONTAINER_IMAGE" in command.variables:
                 config = pyxis.read_options(srun_options, command.variables)._replace(command=words[end:])
-                config = _behind_wrappers(config, command, srun_options)
-                return Line(words, config, srun_options, at, at, _end(srun_options, at), end)
+                config = allocation.behind_wrappers(config, command, srun_options)
+                return Line(words, config, srun_options, at, at, end)
     raise InputError(f"the command starts no container; preflight reads {_EXPECTED}")
 
 
@@ -79,27 +80,6 @@ def _past_a_script(words: list[str], command: Command) -> wrappers.Step:
         program = re.split(r"[=\s]", name)[0]
         raise InputError(f"{program!r} starts no container that preflight knows; it reads {_EXPECTED}")
     return wrappers.Step(Options(), words[at:], command._replace(prepared_by="a wrapper that preflight does not know"))
-
-
-def _behind_wrappers(config: Container, command: Command, srun_options: Options) -> Container:
-    # What sudo lets through is read as its default, and a daemon's container inherits nothing unasked.
-    if config.runtime in SHARING_RUNTIMES and command.prepared_by != "sudo":
-        config = config._replace(prepared_by=command.prepared_by or ("srun" if command.overruled else ""))
-    if command.spread is None:
-        return config
-    # Each task gets its own, and the caller's describe another step.
-    inherited = {name: value for name, value in config.variables.items() if not name.startswith("SLURM_")}
-    config = config._replace(variables=inherited, scheduled=True)
-    nodes, ranks = command.spread.nnodes, positive(command.spread.nproc_per_node)
-    is_sruns = command.spread_by == "srun"
-    # mpirun's host file has the last word, and without a number of nodes srun's tasks may lie anywhere.
-    is_placed = nodes > 1 or bool(srun_options.text("nodes") or (is_sruns and allocated_nodes(command.variables)))
-    is_counted = is_placed or bool(srun_options.text("ntasks-per-node"))
-    # A lone task on a node may start ranks of its own.
-    is_guess = {"nodes": not is_sruns, "ranks": not is_counted or ranks == 1}
-    guessed = tuple(name for name, is_so in is_guess.items() if is_so)
-    config = config._replace(nodes=nodes if is_placed else None, tasks_per_node=ranks, guessed=guessed)
-    return pyxis.with_allocation(config, srun_options, ranks if is_counted else None) if is_sruns else config
 
 
 def _program(word: str) -> str:
@@ -120,10 +100,6 @@ def _split(text: str) -> tuple[str, ...]:
 def _unescaped(found: re.Match[str]) -> str:
     """What a shell still acts on in a quoted piece."""
     return re.sub(r"(?s)\\.|[^$`]", "", found[0]) if found[0].startswith('"') else ""
-
-
-def _end(options: Options, verb_at: int) -> int:
-    return options[-1].end if options else verb_at + 1
 
 
 def _after_verb(table: Table, words: tuple[str, ...], verb_at: int) -> tuple[Options, int]:
@@ -159,7 +135,7 @@ def _engine(engine: str, words: tuple[str, ...], at: int, variables: Mapping[str
     if daemon.startswith(("tcp:", "ssh:")) or global_options.every("context", "connection"):
         config = config.noting("the engine may be another machine's; give that machine's snapshot with --host")
         config = config._replace(is_remote=True)
-    line = Line(words, config, options, at, verb_at, _end(options, verb_at), image_at + 1, image_at)
+    line = Line(words, config, options, at, verb_at, image_at + 1, image_at)
     is_for_its_program = os.path.basename(options.text("entrypoint")) not in ("", "bash", "sh")
     return line if is_for_its_program else _with_misplaced(line, run_table)
 
@@ -190,5 +166,5 @@ def _apptainer(words: tuple[str, ...], at: int, variables: Mapping[str, str]) ->
     options, image_at = _after_verb(flag_tables.APPTAINER_EXEC, words, verb_at)
     command_at = image_at + 1 + (words[verb_at - 1] == "instance")
     config = apptainer.read_options(options, variables)._replace(command=words[command_at:])
-    line = Line(words, config, options, at, verb_at, _end(options, verb_at), command_at, image_at)
+    line = Line(words, config, options, at, verb_at, command_at, image_at)
     return _with_misplaced(line, flag_tables.APPTAINER_EXEC)
