@@ -13,6 +13,15 @@ from preflight.facts.software import Torch, Wheels
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, PassGpus, SetVariable, UnsetVariable
+from preflight.findings.remedies import (
+    REBOOT,
+    REBOOT_IF_UPGRADED,
+    RESTART_MPS,
+    UPGRADE_DRIVER,
+    UPGRADE_DRIVER_OR_OLDER_IMAGE,
+    WITHOUT_MPS,
+    default_compute_mode,
+)
 from preflight.predict.cuda_versions import DRIVER_FLOORS, numbers
 from preflight.predict.gpu_model import GpuDriver, NodeGpus
 from preflight.predict.gpus import CUDA_MPS_ERRORS, CUDA_NO_DEVICE, read_visible
@@ -21,10 +30,9 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, dotted, listed, quote
 
 from .._gpus import restart_fabric
-from .._shared import REBOOT, cuda_starts, would_fit
+from .._shared import cuda_starts, would_fit
 
 _SYSTEM_FOLDER = r"(/usr)?/lib(64)?(/[^/]+-linux-gnu)?"
-_UPGRADE = Advice("Upgrade the driver, and reboot.", "reboot")
 _MESSAGES = {
     2: "out of memory",
     34: "CUDA driver is a stub library",
@@ -165,25 +173,25 @@ def _cause(
     if cuda.error in CUDA_MPS_ERRORS:
         pipes = environment.variables.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
         fixes: list[Fix] = [
-            Advice("Restart MPS as the job's user: echo quit | nvidia-cuda-mps-control; nvidia-cuda-mps-control -d"),
-            Advice("To run without MPS, set CUDA_MPS_PIPE_DIRECTORY to an empty folder."),
+            RESTART_MPS,
+            WITHOUT_MPS,
             *[Advice("Share the daemon's pipe folder and IPC namespace with the container.")] * runtime.contained,
         ]
         return f"the MPS daemon or server behind {pipes} does not take this client", fixes, CONTAINER_OR_JOB
     if cuda.error == 804:
-        upgrade = Advice("Upgrade the host's driver, or use an image with an older CUDA.")
+        upgrade = UPGRADE_DRIVER_OR_OLDER_IMAGE
         observed = f"the cuda-compat library {cuda.library} does not serve GeForce or other such GPUs"
         return observed, [drop_compat, upgrade], CONTAINER_OR_JOB
     if cuda.error in (35, 803) and is_compat:
         observed = f"the cuda-compat library {cuda.library} shadows the driver's own, {driver}"
         return observed, [drop_compat], CONTAINER_OR_JOB
     if cuda.error == 803:
-        reboot = Advice("Reboot if the driver was upgraded; else remove the stray libcuda.", "reboot")
+        reboot = REBOOT_IF_UPGRADED
         return f"{cuda.library} does not match the kernel module, {driver}", [reboot, drop_compat], "node"
     if cuda.error == 35:
-        return f"the driver, {driver}, is too old for {cuda.library}", [_UPGRADE], "node"
+        return f"the driver, {driver}, is too old for {cuda.library}", [UPGRADE_DRIVER], "node"
     if cuda.error == 46:
-        return "the GPUs are taken or barred by their compute mode", [Advice("As root: nvidia-smi -c DEFAULT")], "job"
+        return "the GPUs are taken or barred by their compute mode", [default_compute_mode()], "job"
     nodes = kernel.nodes if kernel else {}
     if barred := [path for path, error in nodes.items() if error and not re.search("[0-9]$", path)]:
         fixes = [PassGpus(), Advice("As root: chmod a+rw /dev/nvidia*")]
@@ -253,7 +261,7 @@ def version(torch: Torch, gpu_driver: Fact[GpuDriver], cuda: Fact[Cuda]) -> Find
         'torch will find no GPU: "The NVIDIA driver on your system is too old"',
         f"{has}; torch {torch.version} is built for CUDA {torch.cuda}",
         f"driver {floor[0]} or later" if floor else f"a driver for CUDA {needed[0]}",
-        fixes=[Advice(f"Install a torch built for CUDA {older}."), _UPGRADE],
+        fixes=[Advice(f"Install a torch built for CUDA {older}."), UPGRADE_DRIVER],
     ).unless(not served and isinstance(cuda, Failed) and "the job may bring a cuda-compat library")
 
 

@@ -10,6 +10,14 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice
+from preflight.findings.remedies import (
+    INSTALL_DRIVER,
+    REBOOT,
+    RELOAD_DRIVER,
+    REMOVE_DRIVER_FROM_IMAGE,
+    REMOVE_STUBS,
+    RESTART_CONTAINER,
+)
 from preflight.predict.gpu_model import (
     BAD_LIBRARY,
     CANNOT_BE_ASKED,
@@ -26,10 +34,8 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._gpus import may_not_use_nccl
-from .._shared import REBOOT, cuda_starts, joined, would_fit
+from .._shared import cuda_starts, joined, would_fit
 
-_RECREATE = Advice("Start the container again; a `systemctl daemon-reload` on the host can take its GPUs away.")
-_RELOAD = Advice("Reboot the node, so that the kernel module matches the upgraded libraries.", "reboot")
 # Bound to these, a GPU belongs to a virtual machine.
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
@@ -86,7 +92,7 @@ def driver(
         return ok(f"driver {nvml.driver_version or 'of unknown version'}, {counted(len(nvml.gpus), 'GPU')}")
     if fault == MISMATCHED:
         observed = f"{nvml.library} does not match the kernel module" + (f", {module}" if module else "")
-        fixes = [_RELOAD, *[Advice("Remove the driver's libraries from the image.")] * runtime.contained]
+        fixes = [RELOAD_DRIVER, *[REMOVE_DRIVER_FROM_IMAGE] * runtime.contained]
         finding = fail('NVML will not start: "Driver/library version mismatch"', observed, fixes=fixes)
         return finding.unless(doubt).aside(without_nccl)
     if fault == NOT_LOADED and not (shape.gpus_present or cuda_starts(cuda)):
@@ -96,10 +102,10 @@ def driver(
     fix, observed, blame = REBOOT, f"nvmlInit returns error {nvml.error}", "node"
     if fault in (BAD_LIBRARY, NOT_LOADED):
         observed, blame = f"{nvml.library} is a stub, is damaged, or finds no driver", CONTAINER_OR_NODE
-        fix = Advice("Take stub folders off LD_LIBRARY_PATH, and let the runtime mount the driver's library.")
+        fix = REMOVE_STUBS
     elif fault in (UNEXPLAINED, DENIED) and runtime.contained:
         observed, blame = f"the container has lost access to its GPUs (error {nvml.error})", "container"
-        fix = _RECREATE
+        fix = RESTART_CONTAINER
     finding = fail('NCCL will not start: "Failed to initialize NVML"', observed, fixes=[fix], blame=blame)
     finding = finding.aside(without_nccl)
     return finding.unless(doubt or (not shape.uses_gpus and not has_devices and "the job may not use GPUs"))
@@ -136,7 +142,7 @@ def bus(
         return fail(
             "a GPU has no NVIDIA driver",
             joined(f"{device.address} is bound to {device.driver or 'nothing'}" for device in unbound),
-            fixes=[Advice("Install the NVIDIA driver, blacklist nouveau, and reboot.", "reboot")],
+            fixes=[INSTALL_DRIVER],
         ).aside(not (is_needed or (len(unbound) == len(on_bus) and shape.gpus_asked and not cuda_starts(cuda))))
     is_confined = runtime.contained or runtime.slurm or any(gpu_kernel.nodes.values())
     if is_confined or not isinstance(gpu_driver, GpuDriver) or gpu_driver.fault or len(node_gpus) >= len(on_bus):
