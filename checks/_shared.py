@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from preflight.facts import Fact
 from preflight.facts.cluster import Cluster, Member
 from preflight.facts.container import ContainerSpec
-from preflight.facts.gpu import Cuda, Gpu, Nvml, Pci
+from preflight.facts.gpu import Cuda, Pci
 from preflight.facts.job import Job
 from preflight.facts.rdma import Rdma
 from preflight.facts.software import Python
 from preflight.findings import Finding, ok, warn
 from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, Together, UnsetVariable
 from preflight.predict.fabric import Fabric
+from preflight.predict.gpu_model import NodeGpus
 from preflight.predict.nccl_settings import ENVIRONMENT, Setting, Settings
 from preflight.predict.port_roles import COMPUTE, Hca, are_spare
 from preflight.predict.premises import NCCL, RANKS, SETTINGS
@@ -56,10 +57,6 @@ def together(fixes: Iterable[SetVariable | UnsetVariable | Advice]) -> Fix:
 
 def joined(problems: Iterable[object]) -> str:
     return listed(problems, separator="; ")
-
-
-def named(gpu: Gpu) -> str:
-    return f"GPU {gpu.number}" + (f" ({gpu.address})" if gpu.address else "")
 
 
 def rename(right_names: Mapping[Setting, str]) -> Fix:
@@ -120,5 +117,5 @@ def doubt_among(members: Iterable[Member]) -> str:
     return next((member.doubt for member in members if member.doubt), "")
 
 
-def off_the_fabric(ports: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> str | None:
-    return "the port does not seem to be part of the GPUs' fabric" if are_spare(ports, rdma, nvml, pci) else None
+def off_the_fabric(ports: Iterable[str], rdma: Rdma | None, node_gpus: NodeGpus, pci: Fact[Pci]) -> str | None:
+    return "the port does not seem to be part of the GPUs' fabric" if are_spare(ports, rdma, node_gpus, pci) else None

@@ -16,11 +16,11 @@ from preflight.facts.gpu import (
     Cuda,
     CudaDevice,
     Exercise,
-    Gpu,
     GpuKernel,
     KernelLog,
     NvlinkFabric,
     Nvml,
+    NvmlGpu,
     Pci,
     PciDevice,
 )
@@ -61,7 +61,7 @@ def shared(path):
 
 
 def gpu(number, **changes):
-    healthy = Gpu(
+    healthy = NvmlGpu(
         number,
         uuid=f"GPU-{number:08x}-1111",
         name="NVIDIA H100 80GB HBM3",

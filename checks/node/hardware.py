@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from preflight.facts import Fact, Failed, known
-from preflight.facts.gpu import Nvml, Pci
+from preflight.facts.gpu import Pci
 from preflight.facts.node import Machine
 from preflight.facts.rdma import Rdma
 from preflight.facts.site import HardwareError, HardwareLog, History, Policy
@@ -16,6 +16,7 @@ from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import CHECK_LINK, REBOOT
 from preflight.predict import inventory
+from preflight.predict.gpu_model import NodeGpus
 from preflight.predict.inventory import GpuInventory
 from preflight.text import listed, size
 
@@ -91,7 +92,9 @@ def like_baseline(baseline: Snapshot, machine: Machine, gpu_inventory: GpuInvent
     drains=True,
     is_loss=True,
 )
-def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
+def lost(
+    history: History, gpu_inventory: GpuInventory, rdma: Rdma | None, node_gpus: NodeGpus, pci: Fact[Pci]
+) -> Finding:
     """Under the Slurm commands: the node still has the GPUs and active ports that it had when last healthy.
 
     It needs no config. Ports that were never active are ignored. An administrator's resume accepts the loss.
@@ -108,7 +111,7 @@ def lost(history: History, gpu_inventory: GpuInventory, rdma: Rdma | None, nvml:
     losses += [f"{listed(gone)} no longer active"] * bool(gone)
     if losses:
         finding = fail("the node has lost hardware", joined(losses), fixes=[CHECK_LINK if gone else REPAIR])
-        return finding.aside(gpu_inventory.number >= history.gpus and off_the_fabric(gone, rdma, nvml, pci))
+        return finding.aside(gpu_inventory.number >= history.gpus and off_the_fabric(gone, rdma, node_gpus, pci))
     return ok("nothing is lost since the node was last healthy")
 
 

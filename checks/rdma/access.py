@@ -15,6 +15,7 @@ from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable, Together
 from preflight.findings.remedies import INSTALL_VERBS
 from preflight.predict.fabric import NODE_STAGES, Fabric, has_compute
+from preflight.predict.gpu_sources import gpus_of
 from preflight.predict.port_roles import COMPUTE, POSSIBLE, Hca, port_roles
 from preflight.predict.premises import NCCL, NODES, SETTINGS, UNCHANGED
 from preflight.predict.shape import Shape
@@ -57,7 +58,7 @@ def _remaining(fabric: Fabric) -> list[Hca]:
 
 def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
     """The finding for a container that lists none of its host's devices."""
-    hcas = port_roles(known(host.rdma), host.nvml, host.pci, host.routing)
+    hcas = port_roles(known(host.rdma), gpus_of(host), host.pci, host.routing)
     for role in (COMPUTE, POSSIBLE):
         if lost := [hca for hca in hcas if hca.active and hca.role == role]:
             names = listed(dict.fromkeys(hca.device.name for hca in lost))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from preflight.facts import Fact
-from preflight.facts.gpu import Nvml, Pci
+from preflight.facts.gpu import Pci
 from preflight.facts.rdma import Rdma
 from preflight.facts.site import History, Policy
 from preflight.findings import Finding, fail, ok, skip
 from preflight.findings.check import check
 from preflight.findings.remedies import CHECK_LINK
 from preflight.predict import inventory
+from preflight.predict.gpu_model import NodeGpus
 from preflight.text import counted
 
 from .._shared import REPAIR, joined, off_the_fabric
@@ -52,7 +53,7 @@ def _followed(history: History) -> list[str]:
 
 
 @check("rdma.flaps", blame="node", after=["node.lost"], drains=True, is_event=True)
-def flaps(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
+def flaps(history: History, policy: Policy, rdma: Rdma | None, node_gpus: NodeGpus, pci: Fact[Pci]) -> Finding:
     """Under the Slurm commands: no port that is in use keeps going down.
 
     Fails once `link_downed` has grown by 3 within 24 hours (`link_flaps`, `window_hours`). The count since boot
@@ -65,12 +66,12 @@ def flaps(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[Nvml],
     if flapping := [port for port, count in downs.items() if count >= max(1, policy.thresholds.link_flaps)]:
         observed = joined(f"{port} went down {downs[port]} times" for port in flapping)
         finding = fail("a link is flapping", f"{observed} in {policy.thresholds.window_hours:g} h", fixes=[CHECK_LINK])
-        return finding.aside(off_the_fabric(flapping, rdma, nvml, pci))
+        return finding.aside(off_the_fabric(flapping, rdma, node_gpus, pci))
     return ok("no link is flapping") if downs else skip("there are no two readings of an active port")
 
 
 @check("rdma.errors", blame="node", after=["node.lost", "rdma.flaps"], drains=True, is_event=True)
-def link_errors(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> Finding:
+def link_errors(history: History, policy: Policy, rdma: Rdma | None, node_gpus: NodeGpus, pci: Fact[Pci]) -> Finding:
     """Under the Slurm commands: no port that is in use gathers errors.
 
     Fails where symbol, receive, integrity and overrun errors together grow by more than 120 an hour
@@ -88,5 +89,5 @@ def link_errors(history: History, policy: Policy, rdma: Rdma | None, nvml: Fact[
     if bad := [port for port, rate in rates.items() if rate > policy.thresholds.link_errors_per_hour]:
         observed = joined(f"{port} has {rates[port]:.0f} errors an hour" for port in bad)
         finding = fail("a link is corrupting packets", observed, fixes=[CHECK_LINK])
-        return finding.aside(off_the_fabric(bad, rdma, nvml, pci))
+        return finding.aside(off_the_fabric(bad, rdma, node_gpus, pci))
     return ok("no link gathers errors")

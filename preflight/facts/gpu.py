@@ -45,7 +45,7 @@ class NvlinkFabric(NamedTuple):
     health: Optional[int] = None
 
 
-class Gpu(NamedTuple):
+class NvmlGpu(NamedTuple):
     number: int
     uuid: str = ""
     name: str = ""
@@ -82,7 +82,7 @@ class Nvml(NamedTuple):
     # nvmlInit's code; 12 where the file does not load
     error: int = 0
     driver_version: Optional[str] = None
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[NvmlGpu, ...] = ()
     confidential_ready: Optional[bool] = None
 
 

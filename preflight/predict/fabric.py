@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from preflight.facts import Absent, Fact, Failed, known
-from preflight.facts.gpu import GpuKernel, Nvml, Pci
+from preflight.facts.gpu import GpuKernel, Pci
 from preflight.facts.job import Job
 from preflight.facts.network import Routing
 from preflight.facts.rdma import Rdma, RdmaDevice, Verbs
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NetPlugin
 from preflight.predict import name_list
+from preflight.predict.gpu_model import NodeGpus
+from preflight.predict.gpu_sources import gpus_of
 from preflight.predict.name_list import NameList
 from preflight.predict.nccl_settings import NcclVersion, Setting, Settings
 from preflight.predict.nccl_sockets import Sockets
@@ -96,7 +98,7 @@ def fabric(
     settings: Settings,
     nccl_version: NcclVersion,
     net_plugin: Fact[NetPlugin],
-    nvml: Fact[Nvml],
+    node_gpus: NodeGpus,
     pci: Fact[Pci],
     gpu_kernel: Fact[GpuKernel],
     routing: Fact[Routing],
@@ -107,7 +109,7 @@ def fabric(
     names = name_list.parse(settings.text("NCCL_IB_HCA") or "", most, version)
     hcas, on_host = [], _hosts_fabric(same_host)
     by_pci = version >= (2, 29, 7) and bool(settings.integer("NCCL_IB_DEVICE_PCI_ORDER", 1))
-    for hca in _in_order(port_roles(rdma, nvml, pci, routing), verbs, by_pci):
+    for hca in _in_order(port_roles(rdma, node_gpus, pci, routing), verbs, by_pci):
         selected, named = names.selects(*hca.place), names.spells_out(*hca.place)
         # Whoever names a port means it to be the job's fabric.
         role = COMPUTE if (named or hca.place in on_host) and hca.role in (POSSIBLE, SIDE) else hca.role
@@ -120,7 +122,9 @@ def fabric(
     uses_libfabric = efa or not has_compute(ports) or forced in _OFI_NAMES
     is_foreign = plugin and (plugin.kind == "other" or (plugin.kind == "ofi" and uses_libfabric))
     overridden = f"the plugin {plugin.path} chooses for itself" if plugin and is_foreign else ""
-    has_nvlink = _has_nvlink(nvml, gpu_kernel, settings) and job.least_nodes * gpu_count(nvml, pci) <= _DOMAIN_GPUS
+    has_nvlink = (
+        _has_nvlink(node_gpus, gpu_kernel, settings) and job.least_nodes * gpu_count(node_gpus, pci) <= _DOMAIN_GPUS
+    )
     nvlink_doubt = "nodes of one NVLink domain need no adapter" * has_nvlink
     # A plugin that was not examined may drive the fabric if that is in reach, or a network of its own if there is none.
     in_reach = [hca for hca in hcas if hca.active and not hca.lost and (hca.selected or hca.is_efa)]
@@ -139,12 +143,14 @@ def _hosts_fabric(host: Fact[Snapshot]) -> set[tuple[str, int]]:
     """A container's own network hides the addresses by which a small RoCE fabric is known."""
     if not (isinstance(host, Snapshot) and known(host.routing)):
         return set()
-    return {hca.place for hca in port_roles(known(host.rdma), host.nvml, host.pci, host.routing) if hca.role == COMPUTE}
+    return {
+        hca.place for hca in port_roles(known(host.rdma), gpus_of(host), host.pci, host.routing) if hca.role == COMPUTE
+    }
 
 
-def _has_nvlink(nvml: Fact[Nvml], gpu_kernel: Fact[GpuKernel], settings: Settings) -> bool:
+def _has_nvlink(node_gpus: NodeGpus, gpu_kernel: Fact[GpuKernel], settings: Settings) -> bool:
     """NCCL's mnnvl.cc. Whether the other nodes are in the same domain cannot be seen from this one."""
-    is_member = any(gpu.fabric and gpu.fabric.multi_node for gpu in getattr(nvml, "gpus", ()))
+    is_member = any(gpu.multi_node for gpu in node_gpus)
     is_allowed = settings.integer("NCCL_MNNVL_ENABLE", 2) and settings.integer("NCCL_CUMEM_ENABLE", 1)
     return bool(is_member and is_allowed and getattr(gpu_kernel, "imex_channels", True))
 

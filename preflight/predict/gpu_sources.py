@@ -6,8 +6,7 @@ import re
 from collections.abc import Collection
 
 from preflight.facts import Absent, Fact, Failed
-from preflight.facts.gpu import NVSWITCH, NvlinkFabric, Nvml
-from preflight.facts.gpu import Gpu as NvmlGpu
+from preflight.facts.gpu import NVSWITCH, NvlinkFabric, Nvml, NvmlGpu
 from preflight.facts.snapshot import Snapshot
 from preflight.predict import gpu_model as model
 from preflight.predict.gpu_model import Gpu, GpuDriver, NodeGpus

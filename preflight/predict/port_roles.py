@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from preflight.facts import Absent, Fact, known
-from preflight.facts.gpu import Nvml, Pci
+from preflight.facts.gpu import Pci
 from preflight.facts.network import Routing
 from preflight.facts.rdma import SWITCH_PORT_GBPS, Rdma, RdmaDevice, RdmaPort
 from preflight.predict.gids import is_link_local
+from preflight.predict.gpu_model import NodeGpus
 
 # The fabric. A job that loses all of these fails.
 COMPUTE = "compute"
@@ -93,15 +94,15 @@ class Hca(NamedTuple):
         return self.device.name.startswith(prefixes) or self.device.driver.startswith(prefixes)
 
 
-def port_roles(rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci], routing: Fact[Routing]) -> list[Hca]:
+def port_roles(rdma: Rdma | None, node_gpus: NodeGpus, pci: Fact[Pci], routing: Fact[Routing]) -> list[Hca]:
     """Every InfiniBand, RoCE and EFA port, with its role."""
     every = [Hca(device, port) for device in (rdma.devices if rdma else ()) for port in device.ports]
     every = [each for each in every if each.is_efa or each.layer in (_INFINIBAND, "Ethernet")]
-    roles = dict.fromkeys(_switch_ports(every, nvml), SWITCH)
+    roles = dict.fromkeys(_switch_ports(every, node_gpus), SWITCH)
     roles |= {each: CLOUD for each in every if each.is_called(_CLOUD_NAMES)}
     roles |= {each: COMPUTE for each in every if each.is_efa}
     rest = [each for each in every if each not in roles]
-    roles |= _fabric_roles(rest, gpu_count(nvml, pci), known(routing), any(each.is_efa for each in every))
+    roles |= _fabric_roles(rest, gpu_count(node_gpus, pci), known(routing), any(each.is_efa for each in every))
     return [each._replace(role=roles.get(each, SIDE)) for each in every]
 
 
@@ -122,11 +123,11 @@ def _fabric_roles(ports: Sequence[Hca], gpus: int, routing: Routing | None, has_
     return dict.fromkeys(missed, POSSIBLE) | dict.fromkeys(best, COMPUTE if is_fabric else POSSIBLE)
 
 
-def are_spare(names: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fact[Pci]) -> bool:
+def are_spare(names: Iterable[str], rdma: Rdma | None, node_gpus: NodeGpus, pci: Fact[Pci]) -> bool:
     """Whether none of these ports, which were active once, is part of the fabric."""
-    ports = {str(each): each for each in port_roles(rdma, nvml, pci, Absent("routes play no part"))}
+    ports = {str(each): each for each in port_roles(rdma, node_gpus, pci, Absent("routes play no part"))}
     working = _fastest([each for each in ports.values() if each.has_link and each.role == COMPUTE])
-    gpus = gpu_count(nvml, pci)
+    gpus = gpu_count(node_gpus, pci)
     is_whole = 0 < gpus <= len(working) and len(working) % gpus == 0
     is_roce = any(each.layer != _INFINIBAND for each in working)
 
@@ -139,17 +140,17 @@ def are_spare(names: Iterable[str], rdma: Rdma | None, nvml: Fact[Nvml], pci: Fa
     return all(is_spare(ports.get(name)) for name in names)
 
 
-def gpu_count(nvml: Fact[Nvml], pci: Fact[Pci]) -> int:
+def gpu_count(node_gpus: NodeGpus, pci: Fact[Pci]) -> int:
     """A job or a container sees only its share of the GPUs, and the bus shows them all."""
-    return max(len(getattr(nvml, "gpus", ())), len(getattr(pci, "gpus", ())))
+    return max(len(node_gpus), len(getattr(pci, "gpus", ())))
 
 
-def _switch_ports(ports: Sequence[Hca], nvml: Fact[Nvml]) -> list[Hca]:
+def _switch_ports(ports: Sequence[Hca], node_gpus: NodeGpus) -> list[Hca]:
     """Only root can read the mark, so they are also known by their shape: on HGX B200 and B300, four on one card."""
     marked = {each.card for each in ports if each.device.manages_switches}
     slow = [each for each in ports if each.layer == _INFINIBAND and each.has_link and each.rate <= SWITCH_PORT_GBPS]
     sizes = Counter(each.slot for each in slow)
-    is_blackwell = any(gpu.capability and gpu.capability[0] == _BLACKWELL for gpu in getattr(nvml, "gpus", ()))
+    is_blackwell = any(gpu.capability and gpu.capability[0] == _BLACKWELL for gpu in node_gpus)
     alike = [each for each in slow if is_blackwell and not marked and sizes[each.slot] == _SWITCH_FUNCTIONS]
     return alike or [each for each in ports if each.card in marked]
 

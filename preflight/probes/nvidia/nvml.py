@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from preflight.facts import Absent, Fact
-from preflight.facts.gpu import NVSWITCH, Gpu, NvlinkFabric, Nvml
+from preflight.facts.gpu import NVSWITCH, NvlinkFabric, Nvml, NvmlGpu
 from preflight.probes import CONTAINER, DRIVER_SECONDS, probe
 from preflight.probes.loader import Loader
 
@@ -91,9 +91,9 @@ class _Device(_Queries):
         answer = self._ask(query, *arguments)
         return self._ask(deprecated, *arguments) if answer is None else answer
 
-    def read(self, all_devices: list[_Device]) -> Gpu:
+    def read(self, all_devices: list[_Device]) -> NvmlGpu:
         if self._handle is None:
-            return Gpu(self._number, error=self.last_error)
+            return NvmlGpu(self._number, error=self.last_error)
         ask = self._ask
         pci, capability, mig = ask("PciInfo"), ask("CudaComputeCapability"), ask("MigMode")
         # The first version counts what the driver reserves as used.
@@ -102,7 +102,7 @@ class _Device(_Queries):
         pending = ask("RetiredPagesPendingStatus")
         retired = [ask("RetiredPages", cause) for cause in (0, 1)] if pending is not None else [None]
         links = self._active_nvlinks()
-        gpu = Gpu(
+        gpu = NvmlGpu(
             self._number,
             uuid=ask("UUID") or "",
             name=ask("Name") or "",
