@@ -34,7 +34,7 @@ def restart_fabric(gpus: Iterable[Gpu]) -> Fix:
 
 def faulty(job_gpus: JobGpus, summary: str, faults: Mapping[Gpu, str], *fixes: Fix) -> Finding:
     observed = joined(f"{gpu} {fault}" for gpu, fault in faults.items())
-    return fail(summary, observed, fixes=fixes).aside(not faults.keys() & job_gpus.taken and UNUSED)
+    return fail(summary, observed, fixes=fixes).unless_unused(not faults.keys() & job_gpus.taken and UNUSED)
 
 
 def quiet(job_gpus: JobGpus, reading: Callable[[Gpu], object], subject: str, verdict: str) -> Finding:

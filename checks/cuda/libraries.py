@@ -145,7 +145,7 @@ def start(
             observed = f"CUDA offers {len(cuda.devices)}, {driver.source} lists {len(expected)}"
             fix = Advice("Check /dev/nvidia* and `dmesg`, then reboot.", "reboot")
             is_needed = would_fit(len(expected), job, shape, doubts)
-            return fail("CUDA cannot use every GPU", observed, fixes=[fix]).aside(not is_needed)
+            return fail("CUDA cannot use every GPU", observed, fixes=[fix]).unless_unused(not is_needed)
         return ok(f"CUDA starts with {counted(len(cuda.devices), 'device')}")
     if not shape.gpus_present:
         return skip("no GPU is present")

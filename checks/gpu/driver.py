@@ -94,7 +94,7 @@ def driver(
         observed = f"{nvml.library} does not match the kernel module" + (f", {module}" if module else "")
         fixes = [RELOAD_DRIVER, *[REMOVE_DRIVER_FROM_IMAGE] * runtime.contained]
         finding = fail('NVML will not start: "Driver/library version mismatch"', observed, fixes=fixes)
-        return finding.unless(doubt).aside(without_nccl)
+        return finding.unless(doubt).unless_unused(without_nccl)
     if fault == NOT_LOADED and not (shape.gpus_present or cuda_starts(cuda)):
         return skip("no NVIDIA driver is loaded")
     if fault == CANNOT_BE_ASKED or not (has_devices or shape.gpus_asked or fault == UNEXPLAINED):
@@ -107,7 +107,7 @@ def driver(
         observed, blame = f"the container has lost access to its GPUs (error {nvml.error})", "container"
         fix = RESTART_CONTAINER
     finding = fail('NCCL will not start: "Failed to initialize NVML"', observed, fixes=[fix], blame=blame)
-    finding = finding.aside(without_nccl)
+    finding = finding.unless_unused(without_nccl)
     return finding.unless(doubt or (not shape.uses_gpus and not has_devices and "the job may not use GPUs"))
 
 
@@ -143,12 +143,12 @@ def bus(
             "a GPU has no NVIDIA driver",
             joined(f"{device.address} is bound to {device.driver or 'nothing'}" for device in unbound),
             fixes=[INSTALL_DRIVER],
-        ).aside(not (is_needed or (len(unbound) == len(on_bus) and shape.gpus_asked and not cuda_starts(cuda))))
+        ).unless_unused(not (is_needed or (len(unbound) == len(on_bus) and shape.gpus_asked and not cuda_starts(cuda))))
     is_confined = runtime.contained or runtime.slurm or any(gpu_kernel.nodes.values())
     if is_confined or not isinstance(gpu_driver, GpuDriver) or gpu_driver.fault or len(node_gpus) >= len(on_bus):
         return ok(f"{counted(len(on_bus), 'GPU')} on the bus, all bound to the driver")
     missing = [device.address for device in on_bus if device.address not in {gpu.address for gpu in node_gpus}]
     observed = f"{len(on_bus)} on the bus, {len(node_gpus)} in {gpu_driver.source}; missing: {listed(missing)}"
-    return fail("the driver has lost a GPU", observed, fixes=[REBOOT]).aside(
+    return fail("the driver has lost a GPU", observed, fixes=[REBOOT]).unless_unused(
         not would_fit(len(on_bus), job, shape, doubts)
     )

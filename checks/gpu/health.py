@@ -58,7 +58,7 @@ def lost(
         'a GPU is lost: "Unable to determine the device handle"',
         joined(f"{gpu} {gpu.fault}" for gpu in gone),
         fixes=[reset(gone), REBOOT] if is_reset_enough else [REBOOT, REPLACE_GPU],
-    ).aside(bool(spares_the_rest) and not set(gone) & set(taken) and UNUSED)
+    ).unless_unused(bool(spares_the_rest) and not set(gone) & set(taken) and UNUSED)
 
 
 @check("gpu.recovery", blame="node", after=["gpu.lost"], assumes=[GPUS], drains=True)
@@ -77,7 +77,7 @@ def recovery(job_gpus: JobGpus) -> Finding:
         return quiet(job_gpus, lambda gpu: gpu.recovery, "a recovery action", "no recovery is needed")
     known = {gpu: fault for gpu, fault in faults.items() if gpu.recovered_by}
     finding = faulty(job_gpus, "the driver has taken a GPU out of service", known or faults, _recovery_fix(faults))
-    return finding.aside(not known and "preflight does not know this action")
+    return finding.unless_unused(not known and "preflight does not know this action")
 
 
 def _recovery_fix(faults: dict[Gpu, str]) -> Fix:
@@ -113,7 +113,7 @@ def ecc(job_gpus: JobGpus, history: Fact[History]) -> Finding:
     )
     return faulty(
         job_gpus, 'the job may die with "uncorrectable ECC error encountered"', faults, reset(faults), REPLACE_GPU
-    ).aside(is_contained and "the driver has set the bad memory aside")
+    ).unless_unused(is_contained and "the driver has set the bad memory aside")
 
 
 @check("gpu.memory_repair", blame="node", after=["gpu.lost"], assumes=[GPUS], drains=True)

@@ -178,7 +178,7 @@ def kernel(kernels: Fact[Exercise], job_gpus: Fact[JobGpus]) -> Finding:
         "a GPU cannot run a kernel",
         observed,
         fixes=[Advice("Reset the GPU; if that does not help, have it replaced.", "reset")],
-    ).aside(_unused(faults, job_gpus))
+    ).unless_unused(_unused(faults, job_gpus))
 
 
 @check("gpu.copy", blame="node", after=["gpu.kernel"], assumes=[GPUS])

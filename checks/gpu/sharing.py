@@ -43,7 +43,7 @@ def compute_mode(job_gpus: JobGpus, environment: Environment) -> Finding:
         'CUDA will refuse a context: "CUDA-capable device(s) is/are busy or unavailable"',
         joined(f"{gpu} is {state}" for gpu, state in barred.items()),
         fixes=[default_compute_mode(for_nvidia_smi(barred))],
-    ).aside(PROHIBITED not in modes and doubt)
+    ).unless_unused(PROHIBITED not in modes and doubt)
 
 
 @check("gpu.memory", blame="node", after=["gpu.driver", "gpu.compute_mode"])

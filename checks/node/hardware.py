@@ -111,7 +111,9 @@ def lost(
     losses += [f"{listed(gone)} no longer active"] * bool(gone)
     if losses:
         finding = fail("the node has lost hardware", joined(losses), fixes=[CHECK_LINK if gone else REPAIR])
-        return finding.aside(gpu_inventory.number >= history.gpus and off_the_fabric(gone, rdma, node_gpus, pci))
+        return finding.unless_unused(
+            gpu_inventory.number >= history.gpus and off_the_fabric(gone, rdma, node_gpus, pci)
+        )
     return ok("nothing is lost since the node was last healthy")
 
 

@@ -46,10 +46,10 @@ def _is_no_loss(lost: list[Hca], among: Sequence[Hca]) -> bool:
     return len(lost) < len(among) and not any(hca.named for hca in lost)
 
 
-def _weighed(finding: Finding, lost: list[Hca], among: Sequence[Hca], fabric: Fabric) -> Finding:
+def _unless_spared(finding: Finding, lost: list[Hca], among: Sequence[Hca], fabric: Fabric) -> Finding:
     if len(lost) < len(among):
         return finding.unless(True)
-    return finding.aside(fabric.spared(lost)).unless(not fabric.efa and fabric.overridden)
+    return finding.unless_unused(fabric.spared(lost)).unless(not fabric.efa and fabric.overridden)
 
 
 def _remaining(fabric: Fabric) -> list[Hca]:
@@ -67,7 +67,7 @@ def _hidden(host: Snapshot, fabric: Fabric) -> Finding | None:
                 f"the host has {names} active; the container lists no RDMA device",
                 "the host's devices",
                 fixes=[_PASS_DEVICES._replace(efa=sum(hca.is_efa for hca in hcas)), _settle_for_tcp(fabric)],
-            ).aside(fabric.spared(lost))
+            ).unless_unused(fabric.spared(lost))
     return None
 
 
@@ -147,7 +147,7 @@ def devices(
         fixes=[*fixes.get(stage, [passing]), _settle_for_tcp(fabric)],
         blame=None if stage == "missing" else CONTAINER_OR_NODE,
     )
-    return _weighed(finding, lost, wanted, fabric)
+    return _unless_spared(finding, lost, wanted, fabric)
 
 
 @check("rdma.verbs", blame=CONTAINER_OR_NODE, after=["rdma.devices"], assumes=[*_PREMISES, UNCHANGED])
@@ -180,7 +180,7 @@ def verbs_library(multi_node: Job, fabric: Fabric, verbs: Fact[Verbs]) -> Findin
         error = next(each.open_error for each in verbs.devices if each.name == lost[0].device.name)
         observed = f"libibverbs cannot open {_ports(lost)}: {error}"
         install = [Advice("Install the rdma-core or OFED libraries that match the host's kernel driver.")]
-    return _weighed(fail(summary, observed, fixes=[*install, _settle_for_tcp(fabric)]), lost, wanted, fabric)
+    return _unless_spared(fail(summary, observed, fixes=[*install, _settle_for_tcp(fabric)]), lost, wanted, fabric)
 
 
 @check("rdma.registration", blame=CONTAINER_OR_NODE, after=["rdma.verbs", "limits.memlock"], assumes=_PREMISES)
@@ -234,4 +234,4 @@ def efa(multi_node: Job, fabric: Fabric, net_plugin: NetPlugin | None) -> Findin
         fixes=[install, SetVariable("NCCL_NET", "Socket")],
     )
     is_other = net_plugin is not None and net_plugin.kind == "other"
-    return finding.unless(is_other and fabric.overridden).aside(fabric.spared(fabric.efa))
+    return finding.unless(is_other and fabric.overridden).unless_unused(fabric.spared(fabric.efa))

@@ -66,7 +66,7 @@ def flaps(history: History, policy: Policy, rdma: Rdma | None, node_gpus: NodeGp
     if flapping := [port for port, count in downs.items() if count >= max(1, policy.thresholds.link_flaps)]:
         observed = joined(f"{port} went down {downs[port]} times" for port in flapping)
         finding = fail("a link is flapping", f"{observed} in {policy.thresholds.window_hours:g} h", fixes=[CHECK_LINK])
-        return finding.aside(off_the_fabric(flapping, rdma, node_gpus, pci))
+        return finding.unless_unused(off_the_fabric(flapping, rdma, node_gpus, pci))
     return ok("no link is flapping") if downs else skip("there are no two readings of an active port")
 
 
@@ -89,5 +89,5 @@ def link_errors(history: History, policy: Policy, rdma: Rdma | None, node_gpus: 
     if bad := [port for port, rate in rates.items() if rate > policy.thresholds.link_errors_per_hour]:
         observed = joined(f"{port} has {rates[port]:.0f} errors an hour" for port in bad)
         finding = fail("a link is corrupting packets", observed, fixes=[CHECK_LINK])
-        return finding.aside(off_the_fabric(bad, rdma, node_gpus, pci))
+        return finding.unless_unused(off_the_fabric(bad, rdma, node_gpus, pci))
     return ok("no link gathers errors")

@@ -78,7 +78,7 @@ def ports(job_fabric: Fabric) -> Finding:
         return finding.unless(True)
     is_listed = job_fabric.names.entries and not job_fabric.names.excludes
     is_asked_for = is_listed and not (job_fabric.wanted or job_fabric.nvlink_doubt)
-    return finding.aside(job_fabric.overridden or (not is_asked_for and job_fabric.spared(down)))
+    return finding.unless_unused(job_fabric.overridden or (not is_asked_for and job_fabric.spared(down)))
 
 
 def _is_missed(hca: Hca, fabric: Fabric) -> bool:
@@ -115,7 +115,7 @@ def selection(job_fabric: Fabric, settings: Settings) -> Finding:
             f"some of {listed(best)}",
             fixes=[remove(setting), _use_only(best, job_fabric)],
         )
-        return finding.aside(job_fabric.spared(best)).unless(
+        return finding.unless_unused(job_fabric.spared(best)).unless(
             (names.excludes and "excluding them all may be meant") or job_fabric.overridden
         )
     devices = {hca.device.name for hca in job_fabric.ports}

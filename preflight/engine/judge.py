@@ -52,7 +52,7 @@ def judge(
             nodes = here if finding.nodes is None else finding.nodes
             blame = blames[0] if runtime.contained else blames[-1]
             result = Result(check.id, finding.status, blame, nodes, *finding[1:5], doubt=finding.doubt)
-            doubtful = finding.softened and finding.status != "skip" and not finding.is_aside
+            doubtful = finding.softened and finding.status != "skip" and not finding.may_be_unused
             results.append(result._replace(caused_by=findings.cause_of(check.id), doubtful=doubtful))
 
     report = Report(heading(resolver, runtime), runtime, plan(resolver), worst_first(results))
@@ -106,8 +106,10 @@ class _Findings:
 
     def _run(self, check: Check) -> Finding:
         earlier = {id: self.of(id) for id in check.after}
-        causes = sorted((self._causes[id] for id in earlier if id in self._causes), key=lambda id: self.of(id).is_aside)
-        finding = None if causes and not self.of(causes[0]).is_aside else self._own(check)
+        causes = sorted(
+            (self._causes[id] for id in earlier if id in self._causes), key=lambda id: self.of(id).may_be_unused
+        )
+        finding = None if causes and not self.of(causes[0]).may_be_unused else self._own(check)
         if finding is None or (causes and finding.softened):
             self._causes[check.id] = causes[0]
             return skip(f"{causes[0]} comes first")

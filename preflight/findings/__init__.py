@@ -24,7 +24,7 @@ class Finding(NamedTuple):
     # the nodes at fault, for a check that looks at several
     nodes: tuple[str, ...] | None = None
     # a softened one about hardware that the job may not use, which so explains no failure away
-    is_aside: bool = False
+    may_be_unused: bool = False
     # why it was softened, where the user is told
     doubt: str = ""
     # it rests on none of its check's premises, and explains no later check away
@@ -40,9 +40,9 @@ class Finding(NamedTuple):
         lowered = self._replace(status="warn", softened=True)
         return lowered if doubt is True else lowered._replace(summary=not_certain(self.summary, doubt), doubt=doubt)
 
-    def aside(self, doubt: str | bool | None) -> Finding:
+    def unless_unused(self, doubt: str | bool | None) -> Finding:
         """As `unless`, for a doubt whether the job uses the faulty part at all."""
-        return self.unless(doubt)._replace(is_aside=True) if doubt and self.status == "fail" else self
+        return self.unless(doubt)._replace(may_be_unused=True) if doubt and self.status == "fail" else self
 
 
 def not_certain(summary: str, doubt: str) -> str:
