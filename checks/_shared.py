@@ -22,10 +22,7 @@ from preflight.predict.shape import Shape
 from preflight.text import listed, quote
 
 NO_DEVICE = 'NCCL will fall back to TCP: "NET/IB : No device found"'
-REBOOT = Advice("Drain and reboot the node.", "reboot")
 REPAIR = Advice("Reboot the node; if that does not bring it back, have it repaired.", "reboot")
-CHECK_LINK = Advice("Reseat or replace the port's cable and transceiver.", "replacement")
-REPLACE_GPU = Advice("Drain the node and have the GPU replaced.", "replacement")
 # For a fault that `forgot_gpus` makes beside the point. It still explains the later checks away.
 GPUS_COME_FIRST = Finding("skip", "gpu.count comes first", softened=True)
 _MOST_AT_ONCE = 32
