@@ -25,7 +25,7 @@ _GAPS = {
 }
 
 
-@check("cluster.meeting", blame="node")
+@check("cluster.meeting", blame="node", guests_see="job")
 def meeting(cluster: Cluster) -> Finding:
     """Every node of the job arrives, and stays to the end.
 
@@ -91,7 +91,7 @@ def _twins(members: Iterable[Member], key: Callable[[Member], object]) -> list[M
     return next((group for value, group in groups.items() if value is not None and len(group) > 1), [])
 
 
-@check("cluster.drift", blame="node")
+@check("cluster.drift", blame="node", guests_see="status")
 def drift(cluster: Cluster) -> Finding:
     """The nodes agree on what they will use.
 

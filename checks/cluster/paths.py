@@ -30,7 +30,7 @@ _OUTCOMES = {
 }
 
 
-@check("cluster.paths", blame="node")
+@check("cluster.paths", blame="node", guests_see="all")
 def paths(cluster: Cluster) -> Finding:
     """Every node reaches every other on an ephemeral port, at each address that NCCL or Gloo will use.
 
@@ -149,7 +149,7 @@ def _consequence(attempt: Attempt) -> tuple[str, Fix]:
     return "the job will hang as its ranks connect", stock_advice(advice)
 
 
-@check("cluster.names", blame="node", after=["cluster.paths"])
+@check("cluster.names", blame="node", guests_see="all", after=["cluster.paths"])
 def names(cluster: Cluster) -> Finding:
     """The names that torchrun publishes lead to their nodes from the others.
 

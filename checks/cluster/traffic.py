@@ -27,7 +27,7 @@ def _singled_out(pairs: list[Trial], bad: Iterable[Trial]) -> set[int]:
     return in_bad - {member for trial in pairs if trial not in bad for member in trial.members} or in_bad
 
 
-@check("cluster.all_reduce", blame="node", after=_AFTER)
+@check("cluster.all_reduce", blame="node", guests_see="job", after=_AFTER)
 def all_reduce(cluster: Cluster) -> Finding:
     """With `--deep`: an all-reduce through the job's own torch gives the right sum.
 
@@ -55,7 +55,7 @@ def all_reduce(cluster: Cluster) -> Finding:
     )
 
 
-@check("cluster.bandwidth", blame="node", after=["cluster.all_reduce"])
+@check("cluster.bandwidth", blame="node", guests_see="job", after=["cluster.all_reduce"])
 def bandwidth(cluster: Cluster) -> Finding:
     """With `--deep`: no pair of neighbours is three times slower than the fastest.
 
@@ -76,7 +76,7 @@ def bandwidth(cluster: Cluster) -> Finding:
     ).on(names_of(cluster, _singled_out(pairs, slow)))
 
 
-@check("cluster.rdma", blame="node", after=["cluster.all_reduce"])
+@check("cluster.rdma", blame="node", guests_see="job", after=["cluster.all_reduce"])
 def rdma(cluster: Cluster) -> Finding:
     """RDMA or EFA carries traffic between the nodes.
 

@@ -206,7 +206,12 @@ def _has_rule(address: Address, routing: Routing) -> bool:
 
 
 @check(
-    "net.container", blame="container", after=["net.nccl_interface"], rests_on=["network"], shows=["net.nccl_interface"]
+    "net.container",
+    blame="container",
+    after=["net.nccl_interface"],
+    rests_on=["network"],
+    shows=["net.nccl_interface"],
+    predicts_paths=True,
 )
 def container_network(
     multi_node: Job,

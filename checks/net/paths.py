@@ -197,7 +197,7 @@ def proxy(multi_node: Job, entry_script: EntryScript, environment: Environment) 
     )
 
 
-@check("net.firewall", blame="node", after=["net.nccl_interface", "net.loop"])
+@check("net.firewall", blame="node", after=["net.nccl_interface", "net.loop"], predicts_paths=True)
 def local_firewall(
     multi_node: Job,
     firewall: Firewall,

@@ -4,44 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from preflight.facts.cluster import Cluster
+from preflight.engine.catalog import all_checks
+from preflight.facts import known
+from preflight.facts.snapshot import Snapshot
 from preflight.findings.fixes import Advice, Fix, revised
 from preflight.findings.results import Result
 from preflight.job.hostlist import compress
+from preflight.predict.firewall import fate
+from preflight.predict.rendezvous import master_path
 from preflight.text import listed
 
-_FEARS_FOR_PATHS = ("net.firewall", "net.container")
+
+def predicts_paths(result: Result) -> bool:
+    check = all_checks().get(result.id)
+    return bool(check and check.predicts_paths) and result.status in ("warn", "unknown")
 
 
-def shut_door(cluster: Cluster, own: Mapping[str, Sequence[Result]], port: int | None) -> Result | None:
-    """The finding of a host that nobody has reached, and whose own firewall blocks the master's port."""
-    if not (cluster.gap and cluster.gap.kind == "missing" and len(own) == 1):
+def closed_master_port(snapshot: Snapshot, results: Sequence[Result]) -> Result | None:
+    """The host's finding, if its own firewall blocks the master's port."""
+    job, firewall, network = snapshot.job, known(snapshot.firewall), known(snapshot.network)
+    path = known(master_path(job, snapshot.paths))
+    if not (firewall and network and path):
         return None
-    (results,) = own.values()
-    return next((each for each in results if each.id == "net.firewall" and f" {port} " in each.expected), None)
+    own = [address for address in network.addresses if address.ip in path.lookup.ips[:1]]
+    is_closed = any(fate(firewall, address, address.ip, job.master_port).dropped_by for address in own)
+    return next((each for each in results if is_closed and each.id == "net.firewall" and each.is_problem), None)
 
 
 def combined(own: Mapping[str, Sequence[Result]], between: Sequence[Result], host: str) -> list[Result]:
     """Each node's own results, and those between nodes.
 
-    Once the paths have been tried, a node's fear for them is either groundless or their failure's cause.
+    Once the paths have been tried, what a node predicted of them is either groundless or their failure's cause.
     """
     paths = next((each for each in between if each.id == "cluster.paths" and each.status != "skip"), None)
     results = _grouped(own, host)
     if paths is None or paths.status == "unknown":
         return [*results, *between]
-    fears = [each for each in results if each.id in _FEARS_FOR_PATHS and each.status in ("warn", "unknown")]
-    at_fault = {name: found for name, found in own.items() if name in paths.nodes and paths.status != "pass"}
-    # A node on a private network that is reached shows that the network is not to blame.
-    acquitted = {each.id for each in fears if each.id == "net.container" and not at_fault.keys() >= set(each.nodes)}
-    suspects = {each.id: each for each in _grouped(at_fault, host) if each.status == "warn"}
-    causes = [suspects[id] for id in _FEARS_FOR_PATHS if id in suspects.keys() - acquitted]
+    predictions = list(filter(predicts_paths, results))
+    at_fault = {name: found for name, found in own.items() if name in paths.nodes and paths.is_problem}
+    # A container that is reached shows that its kind of network is not to blame.
+    cleared = {each.id for each in predictions if each.blame != "node" and not at_fault.keys() >= set(each.nodes)}
+    suspects = (each for each in _grouped(at_fault, host) if each.is_problem and each.id not in cleared)
+    causes = sorted(filter(predicts_paths, suspects), key=lambda each: each.blame != "node")
     explained = paths._replace(
         observed="; ".join([paths.observed, *(each.observed for each in causes)]),
         fixes=(*(fix for each in causes for fix in _on_its_nodes(each)), *paths.fixes),
     )
-    dropped = {each.id: Result(each.id, "skip", each.blame, (), "see cluster.paths") for each in fears}
-    others = (each for each in results if each not in fears)
+    dropped = {each.id: Result(each.id, "skip", each.blame, (), "see cluster.paths") for each in predictions}
+    others = (each for each in results if each not in predictions)
     return [*others, *dropped.values(), *(explained if each is paths else each for each in between)]
 
 

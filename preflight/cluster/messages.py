@@ -129,3 +129,5 @@ class Verdict(NamedTuple):
     picture: Picture
     # the nodes that must print their report even into a shared log, since it alone has one of the fixes
     also_printing: tuple[str, ...] = ()
+    # what showed that the job was already under way
+    under_way: str = ""

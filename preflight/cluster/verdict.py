@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from preflight.cluster import pairing
-from preflight.cluster.grouping import combined, shut_door
+from preflight.cluster.grouping import closed_master_port, combined
 from preflight.cluster.messages import Hello, SharedResult, Verdict
 from preflight.cluster.sharing import as_result, share
 from preflight.engine.catalog import all_checks, matching
@@ -22,8 +22,6 @@ from preflight.report.cluster import UNTESTED as BLANK
 
 _UNPROVEN = "not certain: nothing shows that the other nodes are this job's; see PREFLIGHT_TOKEN"
 _OWN_PATHS = "only the paths between this node and the master are shown here"
-_ABOUT_PATHS = ("cluster.paths", "cluster.names")
-_OF_THE_WHOLE_JOB = ("cluster.meeting", "cluster.all_reduce", "cluster.bandwidth", "cluster.rdma")
 
 
 class Arbiter(NamedTuple):
@@ -36,11 +34,12 @@ class Arbiter(NamedTuple):
     def whole(self, cluster: Cluster, hellos: Sequence[Hello], host: int) -> Verdict:
         """All that is known, for the host and for nodes with proof."""
         found = {hello.member.name: _results(hello) for hello in hellos}
-        door = shut_door(cluster, found, self.snapshot.job.master_port)
-        if door and cluster.gap:
-            cluster = cluster._replace(gap=Gap("missing", f"{cluster.gap.detail}; {door.observed}", tuple(found)))
+        gap, closed = cluster.gap, None
+        is_alone = gap and gap.kind == "missing" and len(hellos) == 1
+        if gap and is_alone and (closed := closed_master_port(self.snapshot, _results(hellos[host]))):
+            cluster = cluster._replace(gap=Gap("missing", f"{gap.detail}; {closed.observed}", tuple(found)))
         between = [
-            each._replace(fixes=door.fixes) if door and each.id == "cluster.meeting" else each
+            each._replace(fixes=closed.fixes) if closed and each.id == "cluster.meeting" else each
             for each in self._judge(cluster)
         ]
         results = share(combined(found, between, hellos[host].member.name))
@@ -54,7 +53,9 @@ class Arbiter(NamedTuple):
             for each in hello.results:
                 if each.remedy and not each.fixes:
                     alone_with_a_fix.setdefault((each.id, each.status), hello.member.name)
-        return Verdict(_stops(results, hellos), results, drift, _picture(cluster), tuple(alone_with_a_fix.values()))
+        under_way = gap.detail if gap and gap.kind == "under way" and self.launching else ""
+        printing = tuple(alone_with_a_fix.values())
+        return Verdict(_stops(results, hellos), results, drift, _picture(cluster), printing, under_way)
 
     def verdicts(self, cluster: Cluster, hellos: Sequence[Hello], host: int, knows_nodes: bool) -> list[Verdict]:
         """One for each node."""
@@ -72,10 +73,22 @@ class Arbiter(NamedTuple):
         for attempt in cluster.attempts or ():
             if host in attempt[:2]:
                 with_host[attempt.source + attempt.target - host].append(attempt)
+        # Why --deep ran no trial is told in other nodes' names.
+        of_the_job = [
+            Result(
+                *each[:3],
+                (),
+                "see the master's report" if each.status == "unknown" and cluster.untried else each.summary,
+            )
+            for each in whole.results
+            if _guests_see(each.id) == "job"
+        ]
         verdicts = []
         for place, hello in enumerate(hellos):
             pair = self._pair(cluster, host, place, with_host[place])
-            verdicts.append(whole if place == host else self._own_share(whole, pair, hello, hellos[host], has_no_say))
+            verdicts.append(
+                whole if place == host else self._own_share(whole, of_the_job, pair, hello, hellos[host], has_no_say)
+            )
         return verdicts
 
     def _judge(self, cluster: Cluster) -> tuple[Result, ...]:
@@ -106,41 +119,42 @@ class Arbiter(NamedTuple):
         pair = Cluster(members, cluster.launching, cluster.gap, tuple(renumbered))
         return pair._replace(is_proven=False, is_excerpt=len(cluster.members) > 2)
 
-    def _own_share(self, whole: Verdict, pair: Cluster, guest: Hello, host: Hello, has_no_say: bool) -> Verdict:
+    def _own_share(
+        self, whole: Verdict, of_the_job: list[Result], pair: Cluster, guest: Hello, host: Hello, has_no_say: bool
+    ) -> Verdict:
         """For a node without proof: the verdict, its own findings, and how it fared with the host."""
         name = guest.member.name
         between = []
         for result in self._judge(pair):
-            if result.id in _OF_THE_WHOLE_JOB:
-                continue
-            if result.id in _ABOUT_PATHS:
-                between.append(result)
-            elif result.id == "cluster.drift" and result.is_problem:
+            shown = _guests_see(result.id)
+            if shown == "status" and result.is_problem:
                 between.append(Result(*result[:3], (name,), "this node differs from the master in what it will use"))
-            else:
+            elif shown == "all":
+                between.append(result)
+            elif shown != "job":
                 between.append(result._replace(observed="", nodes=(name,) if result.nodes else ()))
-        for shared in whole.results:
-            if shared.id in _OF_THE_WHOLE_JOB:
-                summary = "see the master's report" if shared.status == "unknown" else shared.summary
-                between.append(Result(*shared[:3], (), shared.summary if shared.id == "cluster.rdma" else summary))
-        results = combined({name: _results(guest)}, between, name)
+        results = combined({name: _results(guest)}, [*between, *of_the_job], name)
         results = [
             self._pointing_to_master(each) if each.is_problem and not each.observed else each for each in results
         ]
-        own = [each for each in results if each.id not in _OF_THE_WHOLE_JOB]
+        own = [each for each in results if _guests_see(each.id) != "job"]
         stops = whole.stops or (has_no_say and _stops(own, [host, guest]))
         if stops and not any(each.status == "fail" for each in results):
             stopped = Result("cluster.meeting", "fail", "job", (), "a finding on another node stops the job")
             results = [self._pointing_to_master(stopped), *(each for each in results if each.id != stopped.id)]
         printing = (name,) if name in whole.also_printing else ()
         picture = _picture(pair)._replace(nodes=whole.picture.nodes, coverage=_OWN_PATHS if pair.attempts else "")
-        return Verdict(stops, share(results), {}, picture, printing)
+        return Verdict(stops, share(results), {}, picture, printing, whole.under_way)
 
     def _pointing_to_master(self, result: Result) -> Result:
         return result._replace(
             observed=f"the report on {self.master} has the details; with PREFLIGHT_TOKEN, every node's has",
             fixes=result.fixes or (stock_advice("ask", self.master),),
         )
+
+
+def _guests_see(id: str) -> str:
+    return all_checks()[id].guests_see if id in all_checks() else "summary"
 
 
 def _results(hello: Hello) -> list[Result]:
@@ -191,14 +205,10 @@ def merged(own: Report, verdict: Verdict, name: str) -> Report:
         result.summary for result in heard if result.id.startswith("cluster.") and result.status == "unknown"
     )
     checked = "this node was" if verdict.picture.nodes == 1 else "the nodes that met were"
-    cut_short = (f"{each.summary}; only {checked} checked" for each in heard if _is_under_way(each))
+    cut_short = [f"{verdict.under_way}; only {checked} checked"] if verdict.under_way else []
     return own._replace(
         results=worst_first([*heard, *kept]),
         differences=(*own.differences, *drift),
         notes=(*own.notes, *cut_short, *dict.fromkeys(untested)),
         picture=verdict.picture,
     )
-
-
-def _is_under_way(result: Result) -> bool:
-    return result.id == "cluster.meeting" and result.status == "skip" and "torch" in result.summary

@@ -46,6 +46,11 @@ class Check(NamedTuple):
     may_be_deliberate: bool = False
     # The differences from the host that go with its finding, if not just the one named as the check is.
     shows: Sequence[str] = ()
+    # It predicts a blocked path between nodes, so a test of the paths replaces it.
+    predicts_paths: bool = False
+    # What a guest without proof is told of a check between nodes: "all", the "summary" or only the "status" of how
+    # it fared with the host, or the summary for the whole "job".
+    guests_see: str = "summary"
 
     @property
     def family(self) -> str:
