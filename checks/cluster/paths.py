@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Member
+from preflight.facts.cluster import ASK_FOR_A_TOKEN, UNTESTED, Attempt, Cluster, Member
 from preflight.facts.network import Address
 from preflight.findings import Finding, fail, ok, skip, unknown
 from preflight.findings.check import check
@@ -38,7 +38,7 @@ def paths(cluster: Cluster) -> Finding:
     black hole. A failure is tried twice. Nodes that nobody reaches or that reach nobody are named alone; any
     other failure names both ends. Warns for Gloo's address in an NCCL job, for a further rail that the two nodes
     do not share, and where a script may still choose another interface. A try does not count if either node was
-    paused, and an address that preflight may not dial is `unknown`.
+    paused. An address that preflight may not dial is `unknown`, as are the paths between guests without proof.
 
     Why a failure is certain: `run` fails only for a connection that the job must make. Gloo connects each pair
     once, from the higher address (`Device::isInitiator`), and real torchrun runs with the other direction blocked.
@@ -52,9 +52,11 @@ def paths(cluster: Cluster) -> Finding:
     failed = [each for each in tried if each.outcome != "ok"]
     if not failed:
         unseen = [each for each in planned if each.outcome == UNTESTED and _is_binding(each, cluster.members)]
+        if cluster.has_untested_guests and not unseen:
+            return unknown(f"only the paths to and from the master were tested; {ASK_FOR_A_TOKEN}")
         if tried and not unseen:
             return ok(f"{counted(len(tried), 'path')} open")
-        how = "" if cluster.is_proven else "; the same PREFLIGHT_TOKEN on every node lets more be tested"
+        how = "" if cluster.is_proven else f"; {ASK_FOR_A_TOKEN}"
         return unknown(f"{counted(len(unseen or planned), 'path')} between the nodes could not be tested{how}")
     binding = [each for each in failed if _is_binding(each, cluster.members)]
     shown = binding or failed

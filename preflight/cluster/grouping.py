@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from preflight.engine.catalog import all_checks
 from preflight.facts import known
+from preflight.facts.cluster import Cluster
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.fixes import Advice, Fix, revised
 from preflight.findings.results import Result
@@ -31,14 +32,18 @@ def closed_master_port(snapshot: Snapshot, results: Sequence[Result]) -> Result 
     return next((each for each in results if is_closed and each.id == "net.firewall" and each.is_problem), None)
 
 
-def combined(own: Mapping[str, Sequence[Result]], between: Sequence[Result], host: str) -> list[Result]:
+def combined(
+    own: Mapping[str, Sequence[Result]], between: Sequence[Result], host: str, cluster: Cluster
+) -> list[Result]:
     """Each node's own results, and those between nodes.
 
     Once the paths have been tried, what a node predicted of them is either groundless or their failure's cause.
     """
     paths = next((each for each in between if each.id == "cluster.paths" and each.status != "skip"), None)
     results = _grouped(own, host)
-    if paths is None or paths.status == "unknown":
+    members, attempts = cluster.members, cluster.attempts or ()
+    reached = {at for _, at, rail, outcome in attempts if outcome == "ok" and rail.role == members[at].backend}
+    if paths is None or (paths.status == "unknown" and len(reached) < len(members)):
         return [*results, *between]
     predictions = list(filter(predicts_paths, results))
     at_fault = {name: found for name, found in own.items() if name in paths.nodes and paths.is_problem}

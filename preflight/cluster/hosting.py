@@ -97,7 +97,13 @@ class Host:
         if not self._seats:
             self._seats = sorted(self._lobby.seats, key=lambda seat: natural(seat.hello.member.name))
             members = tuple(hello.member for hello in self._hellos)
-            self._cluster = Cluster(members, self._arbiter.launching, is_proven=self._lobby.trust.has_proof)
+            trust = self._lobby.trust
+            self._cluster = Cluster(
+                members,
+                self._arbiter.launching,
+                is_proven=trust.has_proof,
+                has_untested_guests=len(members) > 2 and not trust.knows_nodes,
+            )
 
     async def _agenda(self) -> Gap | None:
         if gap := await self._lobby.fill():

@@ -18,6 +18,7 @@ from preflight.facts.cluster import Gap
 # torch's store accepts a connection and waits; a host answers at once.
 _SILENT_PORT_SECONDS = 5
 _CONNECT_SECONDS = 3
+_MISSED_SECONDS = 30
 _HANG_UP_SECONDS = 1
 _BLOCKED = ("filtered", "rejected or down", "without a route")
 _SEEN = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "rejected or down", errno.EPERM: "filtered"}
@@ -26,7 +27,10 @@ _OUR_SIDE = ("not resolving yet", "without a route")
 
 
 class Guest:
-    def __init__(self, place: MeetingPlace, participant: Participant, trust: Trust) -> None:
+    def __init__(self, place: MeetingPlace, participant: Participant, trust: Trust, launching: bool) -> None:
+        # A stranger may have taken this node's place in a meeting that is over. A master that is only late will find
+        # this node's worker at its door, and launch too.
+        self._may_have_missed_it = launching and not trust.knows_nodes
         self._place, self._participant, self._trust = place, participant, trust
         self._seen = "not resolving yet"
         # False where this process was paused during its last try, which then shows nothing
@@ -38,7 +42,7 @@ class Guest:
         return found if isinstance(found, Gap) else await self.enter(*found)
 
     async def find(self) -> tuple[Channel, Exchange] | Gap:
-        place, pause = self._place, 0.01
+        place, pause, refused_since = self._place, 0.01, time.monotonic()
         while (left := self._participant.deadline - time.monotonic()) > 0:
             started, seconds = time.monotonic(), min(_CONNECT_SECONDS, left + 1)
             channel = await self._connect(place.port, seconds)
@@ -50,6 +54,10 @@ class Guest:
                 channel.close()
                 if found:
                     return found
+            if self._seen != "refused":
+                refused_since = time.monotonic()
+            elif self._may_have_missed_it and started - refused_since > _MISSED_SECONDS:
+                break
             self._participant.show(f"waiting for the master: {place.endpoint} is {self._seen}")
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, 0.5)

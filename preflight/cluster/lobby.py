@@ -45,6 +45,10 @@ class Seat(NamedTuple):
     # the addresses of its connection: its own end and the host's; None for the host itself
     addresses: tuple[str, str] | None
 
+    @property
+    def brings_a_failure(self) -> bool:
+        return bool(self.addresses) and any(each.status == "fail" for each in self.hello.results)
+
 
 class Lobby:
     def __init__(self, place: MeetingPlace, trust: Trust, deadline: float, launching: bool) -> None:
@@ -75,19 +79,21 @@ class Lobby:
 
     @property
     def is_full(self) -> bool:
-        """A guest that may be a stranger does not fill the place of any rank but its own."""
+        """A guest that may be a stranger fills no place but its own rank's, and none at once if it brings a failure."""
         nodes = self._place.nodes
         if len(self.seats) < nodes or self._has_begun or self.trust.knows_nodes or len(self.seats) >= 2 * nodes:
             return len(self.seats) >= nodes
-        ranks = {seat.hello.member.rank for seat in self.seats}
-        return self.seats[0].hello.member.rank is None or ranks.issuperset(range(nodes))
+        ranks = [seat.hello.member.rank for seat in self.seats if not seat.brings_a_failure]
+        return len(ranks) >= nodes and (ranks[0] is None or set(ranks).issuperset(range(nodes)))
 
     async def fill(self) -> Gap | None:
         while not self.is_full and (left := self._deadline - time.monotonic()) > 0:
             self._changed.clear()
-            is_crowded = len(self.seats) >= self._place.nodes
+            if len(self.seats) >= self._place.nodes:
+                has_failure = any(seat.brings_a_failure for seat in self.seats)
+                left = min(left, _LAST_CALL_SECONDS if has_failure else _WRONG_RANK_SECONDS)
             try:
-                await asyncio.wait_for(self._changed.wait(), min(left, _WRONG_RANK_SECONDS) if is_crowded else left)
+                await asyncio.wait_for(self._changed.wait(), left)
             except asyncio.TimeoutError:
                 if len(self.seats) >= self._place.nodes:
                     break
@@ -99,7 +105,7 @@ class Lobby:
         return Gap("missing", self.status(), tuple(self._missing_names()))
 
     def status(self) -> str:
-        if self.is_full:
+        if len(self.seats) >= self._place.nodes:
             return ""
         nodes, ranks = self._place.nodes, {seat.hello.member.rank for seat in self.seats}
         who = compress(self._missing_names())
@@ -152,7 +158,9 @@ class Lobby:
         claim = await channel.receive(Claim, seconds=None)
         if reason := await self._objection(claim, exchange, channel.end("peername")[0]):
             self._refuse(channel, reason)
-            if self._place.slurm_job and not self.trust.other_job(exchange, claim.key):
+            if (self._place.slurm_job or (self._place.listed and self.trust.knows_nodes)) and not self.trust.other_job(
+                exchange, claim.key
+            ):
                 self._turned_away += 1
                 self._call_last_if_all_came()
             return None

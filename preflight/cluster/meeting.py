@@ -136,10 +136,11 @@ async def _take_part(
     place: MeetingPlace, owns: bool, participant: Participant, arbiter: Arbiter, settings: Settings
 ) -> _Ending:
     trust = await Trust.find(place, settings.variables)
-    guest = Guest(place, participant, trust)
+    guest = Guest(place, participant, trust, settings.launching)
     listener = _listen(place.port) if place.hosts or (owns and place.hosts is None) else None
     if listener is None:
         return _Ending(await guest.join())
+    await trust.look_up_listed_nodes()
     lobby = Lobby(place, trust, participant.deadline, settings.launching)
     host = Host(lobby, participant, arbiter, settings.options.timeout or _TRIAL_SECONDS)
     presiding = asyncio.ensure_future(host.preside(listener))

@@ -44,6 +44,8 @@ class MeetingPlace(NamedTuple):
     slurm_job: str = ""
     siblings: Siblings | None = None
     is_the_jobs_port: bool = True
+    # the nodes, where the launcher's line or hostfile lists them all
+    listed: tuple[str, ...] = ()
 
     @property
     def in_step(self) -> bool:
@@ -76,7 +78,8 @@ def find_place(job: Job, variables: Mapping[str, str], launching: bool) -> Meeti
     slurm_job = job_id if names or (job.allocated_slots or 0) >= job.nnodes else ""
     # A step's nodes cannot meet on loopback, and would each wait alone.
     if job.master_addr and job.master_port and not (names and names_loopback(job)):
-        return MeetingPlace(job.master_addr, job.master_port, job.nnodes, hosts, key, names, slurm_job, siblings)
+        place = MeetingPlace(job.master_addr, job.master_port, job.nnodes, hosts, key, names, slurm_job, siblings)
+        return place._replace(listed=job.hosts if len(job.hosts) == job.nnodes and not names else ())
     if not names:
         return "no master address and port are known"
     port = _STEP_PORTS[zlib.crc32(f"{job_id}.{step}".encode(errors="replace")) % len(_STEP_PORTS)]

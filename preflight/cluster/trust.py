@@ -18,7 +18,7 @@ from preflight.cluster.targets import unmapped
 if TYPE_CHECKING:
     from preflight.cluster.munge import Munge
 
-_MUNGE_SECONDS = 3
+_MUNGE_SECONDS = _LOOK_UP_SECONDS = 3
 
 
 class Exchange(NamedTuple):
@@ -35,7 +35,8 @@ class Trust:
     def __init__(self, place: MeetingPlace, token: str, munge: Munge | None = None) -> None:
         self._place, self._token, self._munge = place, token, munge
         self.has_proof = bool(token or munge)
-        self.knows_nodes = self.has_proof or bool(place.names)
+        self.knows_nodes = self.has_proof or bool(place.names or place.listed)
+        self._listed_addresses: set[str] = set()
 
     @classmethod
     async def find(cls, place: MeetingPlace, variables: Mapping[str, str]) -> Trust:
@@ -89,16 +90,31 @@ class Trust:
         part = next((part for part in ours if part in theirs or (part == "rendezvous" and not self.has_proof)), None)
         return part if part and ours[part] != theirs.get(part) else None
 
+    async def look_up_listed_nodes(self) -> None:
+        """A hostfile's names count only if all have addresses, the master's among them: they may be ssh's aliases,
+        or lie on another network than the one that the nodes will come from.
+        """
+        if self.has_proof or not self._place.listed:
+            return
+        self.knows_nodes = False
+        with contextlib.suppress(asyncio.TimeoutError):
+            lookups = asyncio.gather(*map(_addresses, (self._place.host, *self._place.listed)))
+            master, *nodes = await asyncio.wait_for(lookups, _LOOK_UP_SECONDS)
+            if all(nodes) and any(master & each for each in nodes):
+                self.knows_nodes, self._listed_addresses = True, set().union(*nodes)
+
     async def admits_address(self, name: str, ip: str) -> bool:
-        if self.has_proof or not self._place.names:
+        if self.has_proof or not self.knows_nodes:
             return True
-        if name not in self._place.names:
-            return False
-        try:
-            entries = await asyncio.get_running_loop().getaddrinfo(os.fsencode(name), None, type=socket.SOCK_STREAM)
-        except OSError:
-            return False
-        return any(unmapped(str(entry[4][0])) == ip for entry in entries)
+        return ip in (await _addresses(name) if name in self._place.names else self._listed_addresses)
+
+
+async def _addresses(name: str) -> set[str]:
+    try:
+        entries = await asyncio.get_running_loop().getaddrinfo(os.fsencode(name), None, type=socket.SOCK_STREAM)
+    except OSError:
+        return set()
+    return {unmapped(str(entry[4][0])) for entry in entries}
 
 
 def _digest(secret: str, message: bytes) -> str:

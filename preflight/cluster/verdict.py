@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from preflight.cluster import pairing
-from preflight.cluster.grouping import closed_master_port, combined
+from preflight.cluster.grouping import closed_master_port, combined, predicts_paths
 from preflight.cluster.messages import Hello, SharedResult, Verdict
 from preflight.cluster.sharing import as_result, share
 from preflight.engine.catalog import all_checks, matching
 from preflight.engine.judge import judge
-from preflight.facts.cluster import Attempt, Cluster, Gap, Picture
+from preflight.facts.cluster import ASK_FOR_A_TOKEN, Attempt, Cluster, Gap, Picture
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.results import WORST_FIRST, Difference, Report, Result, worst_first
 from preflight.findings.stock_advice import stock_advice
@@ -42,7 +42,7 @@ class Arbiter(NamedTuple):
             each._replace(fixes=closed.fixes) if closed and each.id == "cluster.meeting" else each
             for each in self._judge(cluster)
         ]
-        results = share(combined(found, between, hellos[host].member.name))
+        results = share(combined(found, between, hellos[host].member.name, cluster))
         drift = {
             each.aspect: {compress(names): value for value, names in each.groups.items()}
             for each in drifts(cluster.members)
@@ -66,7 +66,8 @@ class Arbiter(NamedTuple):
         whole = self.whole(cluster, heeded, host)
         if cluster.is_proven:
             return [whole] * len(hellos)
-        has_no_say = self.launching and not knows_nodes
+        # More guests than the job has places for show that a stranger is among them.
+        has_no_say = not knows_nodes and (self.launching or len(hellos) > self.snapshot.job.nnodes)
         if has_no_say:
             whole = self._by_the_host_alone(whole, cluster, hellos[host])
         with_host: dict[int, list[Attempt]] = {place: [] for place in range(len(hellos))}
@@ -100,7 +101,11 @@ class Arbiter(NamedTuple):
         """What may be a stranger's word warns, and stops nobody else."""
         # Whether all came is the host's own observation, but that one left is not.
         missing = [each for each in whole.results if each.id == "cluster.meeting" and cluster.gap]
-        own = [*host.results, *(missing if cluster.gap and cluster.gap.kind == "missing" else ())]
+        # What the host predicted of its paths stands only where the test has not cleared it.
+        name = host.member.name
+        standing = {each.id for each in whole.results if name in each.nodes}
+        found = (each for each in _results(host) if not predicts_paths(each) or {each.id, "cluster.paths"} & standing)
+        own: list[Result | SharedResult] = [*found, *(missing if cluster.gap and cluster.gap.kind == "missing" else ())]
         sure = {each.id for each in own if each.status == "fail"}
         results = tuple(
             each._replace(status="warn", summary=f"{each.summary} ({_UNPROVEN})")
@@ -116,8 +121,8 @@ class Arbiter(NamedTuple):
         renumbered = (
             each._replace(source=int(each.source == guest), target=int(each.target == guest)) for each in attempts
         )
-        pair = Cluster(members, cluster.launching, cluster.gap, tuple(renumbered))
-        return pair._replace(is_proven=False, is_excerpt=len(cluster.members) > 2)
+        is_excerpt = len(cluster.members) > 2
+        return cluster._replace(members=members, attempts=tuple(renumbered), trials=(), is_excerpt=is_excerpt)
 
     def _own_share(
         self, whole: Verdict, of_the_job: list[Result], pair: Cluster, guest: Hello, host: Hello, has_no_say: bool
@@ -133,7 +138,7 @@ class Arbiter(NamedTuple):
                 between.append(result)
             elif shown != "job":
                 between.append(result._replace(observed="", nodes=(name,) if result.nodes else ()))
-        results = combined({name: _results(guest)}, [*between, *of_the_job], name)
+        results = combined({name: _results(guest)}, [*between, *of_the_job], name, pair)
         results = [
             self._pointing_to_master(each) if each.is_problem and not each.observed else each for each in results
         ]
@@ -179,7 +184,7 @@ def _picture(cluster: Cluster) -> Picture:
     places: Sequence[int] = range(count)
     coverage = f"{len(cells)} of {count * (count - 1)} ordered pairs tested"
     if not cluster.is_proven and len(cells) < count * (count - 1):
-        coverage += "; the same PREFLIGHT_TOKEN on every node lets more be tested"
+        coverage += f"; {ASK_FOR_A_TOKEN}"
     if count > pairing.MOST_FOR_EVERY_PAIR:
         failing = sorted({place for edge, outcome in cells.items() if outcome != "ok" for place in edge})
         places = failing[: pairing.MOST_FOR_EVERY_PAIR]

@@ -4,6 +4,7 @@ from typing import NamedTuple, Optional
 
 # the outcome for an address that may not be dialled, or for a path with an end that was paused every time
 UNTESTED = "untested"
+ASK_FOR_A_TOKEN = "the same PREFLIGHT_TOKEN on every node lets more be tested"
 
 
 class Rail(NamedTuple):
@@ -81,6 +82,8 @@ class Cluster(NamedTuple):
     is_proven: bool = True
     # True where these are only the host and one guest of a larger meeting
     is_excerpt: bool = False
+    # True where guests were not tested against each other, since any may be a stranger
+    has_untested_guests: bool = False
 
 
 class Picture(NamedTuple):

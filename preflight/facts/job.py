@@ -69,6 +69,8 @@ class Job(NamedTuple):
     may_span_allocations: bool = False
     # True where a script stands between srun and preflight, and may run it in only some of the tasks
     is_behind_script: bool = False
+    # the nodes as a hostfile or mpirun's --host names them, which may be aliases that only ssh knows
+    hosts: tuple[str, ...] = ()
 
     @property
     def least_nodes(self) -> int:

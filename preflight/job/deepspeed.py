@@ -61,6 +61,7 @@ def read(command: Command, files: Files) -> Job:
         master_addr=address or ("127.0.0.1" if nodes == 1 else None),
         master_port=port if port and 0 < port < 65536 else None,
         entry_script=script,
+        hosts=tuple(hosts)[:nodes] if nodes > 1 else (),
         spread_by="" if "no-ssh" in options else "deepspeed",
         moved_by="deepspeed" if is_over_ssh and hosts and not own else "",
         prepared_by="deepspeed's ssh" if is_over_ssh else "",

@@ -22,6 +22,7 @@ _EXPORTED_ITEM = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Job:
     """The shape that an srun or mpirun line asks for. The scheduler has the last word, so it is a guess."""
     tasks, ranks = positive(given.text("ntasks")), positive(given.text("ntasks-per-node"))
+    hosts: tuple[str, ...] = ()
     if spreader == "srun":
         least = positive(re.split("[-,:]", given.text("nodes"))[0])
         listed = len(hostlist.expand(given.text("nodelist")))
@@ -31,12 +32,19 @@ def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Jo
     else:
         mapped = re.match(r"ppr:([0-9]+):node", given.text("map-by"))
         ranks = ranks or (positive(mapped[1]) if mapped else None)
-        hosts = len({each.partition(":")[0] for each in ",".join(given.values("host")).split(",")})
-        nodes = -(-tasks // ranks) if tasks and ranks else hosts
+        hosts = tuple(dict.fromkeys(each.partition(":")[0] for each in ",".join(given.values("host")).split(",")))
+        nodes = -(-tasks // ranks) if tasks and ranks else len(hosts)
     nodes = min(nodes, tasks or nodes)
     ranks = ranks or (tasks and -(-tasks // nodes))
     launcher = "slurm" if spreader == "srun" else "mpi"
-    return Job(launcher, nodes, str(ranks or "auto"), guessed=("nodes", "ranks"), task_per_rank=True)
+    return Job(
+        launcher,
+        nodes,
+        str(ranks or "auto"),
+        guessed=("nodes", "ranks"),
+        task_per_rank=True,
+        hosts=hosts if len(hosts) > 1 else (),
+    )
 
 
 def under_srun(given: Options, command: Command) -> Command:

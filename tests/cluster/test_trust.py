@@ -9,12 +9,13 @@ import typing
 
 import pytest
 
-from preflight.cluster import messages, paths, siblings
+from preflight.cluster import joining, messages, paths, siblings
 from preflight.cluster.channel import pack
 from preflight.cluster.messages import SharedFix, SharedResult
-from preflight.cluster.place import Siblings
+from preflight.cluster.place import MeetingPlace, Siblings
 from preflight.cluster.sharing import as_result, share
 from preflight.cluster.targets import is_dialable
+from preflight.cluster.trust import Trust
 from preflight.facts.cluster import UNTESTED, Picture, Rail
 from preflight.findings import fixes
 from preflight.findings.results import Result
@@ -194,3 +195,36 @@ def test_another_users_socket_neither_answers_for_the_first_task_nor_takes_its_n
         answering.start()
         assert siblings.follow(tasks, tuple) is True
         answering.join()
+
+
+def test_a_strangers_failure_gives_way_to_the_real_node(meeting):
+    host = meeting.start(0)
+    with meeting.seat("stranger", rank=1, results=(FAILURE,)) as stranger:
+        meeting.wait_for(stranger, "Waiting")
+        with meeting.seat("n1", rank=1):
+            status, report, _ = outcome(host)
+    assert (status, report.having("fail"), report.result("gpu.ecc")["nodes"]) == (0, [], ["stranger"])
+
+
+@pytest.mark.parametrize(
+    ("token", "launching", "waits"), [("", True, False), ("", False, True), ("shared", True, True)]
+)
+def test_a_node_whose_meeting_may_be_over_does_not_wait_it_out(meeting, mocker, token, launching, waits):
+    mocker.patch.object(joining, "_MISSED_SECONDS", 0)
+    place, tries = MeetingPlace("127.0.0.1", meeting.port, 2, False, {}), []
+
+    def show(status):
+        tries.append(status)
+        if len(tries) == 4:
+            node.deadline = 0
+
+    node = mocker.Mock(deadline=float("inf"), show=show)
+    gap = asyncio.run(joining.Guest(place, node, Trust(place, token), launching).join())
+    assert (gap.kind, len(tries) == 4) == ("unreached", waits)
+
+
+@pytest.mark.parametrize(("master", "is_admitted"), [("10.0.0.1", False), ("10.9.0.1", True)])
+def test_listed_nodes_count_only_on_the_masters_network(master, is_admitted):
+    trust = Trust(MeetingPlace(master, 1, 2, True, {}, listed=("10.0.0.1", "10.0.0.2")), "")
+    asyncio.run(trust.look_up_listed_nodes())
+    assert [asyncio.run(trust.admits_address("n", ip)) for ip in ("10.0.0.2", "10.0.0.3")] == [True, is_admitted]

@@ -77,3 +77,24 @@ def test_a_node_without_proof_cannot_have_another_address_dialled(lab):
     )
     assert "10.77.0.2" in output and "10.77.0.3" not in output
     assert lab.report("n1").result("cluster.paths")["status"] == "unknown"
+
+
+def test_without_proof_untested_paths_are_no_pass_and_tested_ones_stop_nobody(lab):
+    """Each node's address is on a container's link, which net.container warns of until it is reached."""
+    line = (
+        f"env container=docker preflight run --strict --only cluster,net.container {STATIC.format(3)} -- echo started"
+    )
+    lab.run(f"make_nodes 3; firewall n3 'ip saddr 10.77.0.1 accept'; on_each 3 n {line}")
+    for name in ("n1", "n2", "n3"):
+        assert (lab.status(name), "only the paths to and from the master" in lab.output(name)) == (0, True)
+
+
+def test_a_hostfile_admits_only_its_nodes(lab):
+    lab.run(
+        f"""make_nodes 3; printf 'n1 slots=1\\nn2 slots=1\\n' >hosts
+        line="preflight cluster --format json -- deepspeed -H hosts --no_ssh --master_addr n1 --node_rank"
+        record n1 on n1 $line 0 t.py & {UNTIL_LISTENING}
+        record outsider on n3 $line 1 t.py; record n2 on n2 $line 1 t.py; wait"""
+    )
+    assert "10.77.0.3 is not the address" in lab.report("outsider").result("cluster.meeting")["observed"]
+    assert lab.report("n1").result("cluster.paths")["status"] == "pass"
