@@ -179,15 +179,13 @@ def _cause(
         ]
         return f"the MPS daemon or server behind {pipes} does not take this client", fixes, CONTAINER_OR_JOB
     if cuda.error == 804:
-        upgrade = UPGRADE_DRIVER_OR_OLDER_IMAGE
         observed = f"the cuda-compat library {cuda.library} does not serve GeForce or other such GPUs"
-        return observed, [drop_compat, upgrade], CONTAINER_OR_JOB
+        return observed, [drop_compat, UPGRADE_DRIVER_OR_OLDER_IMAGE], CONTAINER_OR_JOB
     if cuda.error in (35, 803) and is_compat:
         observed = f"the cuda-compat library {cuda.library} shadows the driver's own, {driver}"
         return observed, [drop_compat], CONTAINER_OR_JOB
     if cuda.error == 803:
-        reboot = REBOOT_IF_UPGRADED
-        return f"{cuda.library} does not match the kernel module, {driver}", [reboot, drop_compat], "node"
+        return f"{cuda.library} does not match the kernel module, {driver}", [REBOOT_IF_UPGRADED, drop_compat], "node"
     if cuda.error == 35:
         return f"the driver, {driver}, is too old for {cuda.library}", [UPGRADE_DRIVER], "node"
     if cuda.error == 46:

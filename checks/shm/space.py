@@ -7,6 +7,7 @@ from preflight.facts.node import Cgroup, Shm
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, RaiseQuota, RaiseShm
+from preflight.findings.remedies import MOUNT_SHM
 from preflight.predict.nccl_shm import ShmNeed
 from preflight.predict.premises import NCCL, RANKS
 from preflight.predict.shape import Shape
@@ -30,7 +31,7 @@ def writable(shm: Shm | None, shape: Shape, shm_need: ShmNeed, container_spec: C
     if shm and not shm.write_error:
         return ok("/dev/shm is writable")
     remount = "mount -o remount,rw /dev/shm && chmod 1777 /dev/shm"
-    mend = remount if shm else "mkdir -p /dev/shm && mount -t tmpfs -o mode=1777 shm /dev/shm"
+    mend = remount if shm else MOUNT_SHM.text
     if shm and not shm.free:
         return skip("/dev/shm is full, which shm.size reports")
     return fail(
