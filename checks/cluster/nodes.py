@@ -10,7 +10,6 @@ from preflight.findings.check import check
 from preflight.findings.fixes import Fix, UnsetVariable
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
-from preflight.predict.drift import Drift, drifts
 from preflight.text import counted, listed
 
 from .._shared import doubt_among, joined
@@ -106,6 +105,9 @@ def drift(cluster: Cluster) -> Finding:
     when one node is static and another c10d. It often runs although the nodes differ on their number, so under
     `run` that only warns.
     """
+    # A lone node starts faster without it.
+    from preflight.compare.differences import drifts
+
     if len(cluster.members) < 2:
         return skip("there is one node")
     failing = {member.name for member in cluster.members if member.failing}
@@ -118,7 +120,7 @@ def drift(cluster: Cluster) -> Finding:
     is_the_jobs = worst[0].aspect.startswith("job.") or worst[0].aspect.isupper()
     finding = (fail if worst[0].fatal else warn)(
         f"the nodes differ in {listed(each.aspect for each in found)}",
-        joined(map(_described, found)),
+        joined(_described(each.aspect, each.groups) for each in found),
         fixes=[stock_advice("same", listed(each.aspect for each in worst))],
         blame="job" if is_the_jobs else None,
     ).on(dict.fromkeys(name for each in worst for name in each.odd))
@@ -129,8 +131,8 @@ def drift(cluster: Cluster) -> Finding:
     )
 
 
-def _described(each: Drift) -> str:
-    return f"{each.aspect}: " + listed(f"{value} on {compress(names)}" for value, names in each.groups.items())
+def _described(aspect: str, groups: dict[str, list[str]]) -> str:
+    return f"{aspect}: " + listed(f"{value} on {compress(names)}" for value, names in groups.items())
 
 
 @check("cluster.clock", blame="node")

@@ -9,6 +9,7 @@ from preflight.cluster import pairing
 from preflight.cluster.grouping import closed_master_port, combined, predicts_paths
 from preflight.cluster.messages import Hello, SharedResult, Verdict
 from preflight.cluster.sharing import as_result, share
+from preflight.compare.differences import drifts
 from preflight.engine.catalog import all_checks, matching
 from preflight.engine.judge import judge
 from preflight.facts.cluster import ASK_FOR_A_TOKEN, Attempt, Cluster, Gap, Picture
@@ -16,7 +17,6 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings.results import WORST_FIRST, Difference, Report, Result, worst_first
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
-from preflight.predict.drift import drifts
 from preflight.report.cluster import MARKS
 from preflight.report.cluster import UNTESTED as BLANK
 

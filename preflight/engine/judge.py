@@ -57,9 +57,9 @@ def judge(
 
     report = Report(heading(resolver, runtime), runtime, plan(resolver), worst_first(results))
     if host:
-        from preflight.engine.compare import differences
+        from preflight.compare.differences import differences
 
-        report = report._replace(differences=differences({"host": host, "container": snapshot}))
+        report = report._replace(differences=differences({"host": Resolver(host), "container": Resolver(snapshot)}))
     return report._replace(notes=(*_lost_probes(snapshot), *resolver.crashes))
 
 

@@ -36,6 +36,8 @@ class Member(NamedTuple):
     clock: Optional[float] = None
     # why the job may use other settings than the ones seen there
     doubt: str = ""
+    # True where its NCCL was found through a guessed interpreter
+    is_nccl_guessed: bool = False
 
 
 class Attempt(NamedTuple):

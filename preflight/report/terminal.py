@@ -13,7 +13,6 @@ from preflight.text import counted, listed, printable, size
 
 _COLOURS = {"fail": "red", "warn": "yellow", "pass": "green", "unknown": "cyan", "skip": None}
 _LABELS = {"unknown": "????"}
-_BYTE_FACTS = ("shm.size", "hugepages.pool", "hugepages.limit", "limits.memory", "limits.memlock", "limits.stack")
 _INDENT = " " * 6
 _LABEL_WIDTH = 10
 
@@ -78,7 +77,9 @@ def _difference(difference: Difference) -> Iterator[str]:
 
 
 def value_text(fact: str, value: Any) -> str:
-    if fact in _BYTE_FACTS:
+    from preflight.compare.rules import rule_for
+
+    if rule_for(fact).is_bytes:
         return size(value)
     if isinstance(value, bool):
         return "yes" if value else "no"

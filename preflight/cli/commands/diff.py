@@ -9,9 +9,11 @@ from typing import Any
 import click
 
 from preflight.cli import options as shared
-from preflight.engine.compare import differences
+from preflight.compare.differences import differences
+from preflight.engine.catalog import all_checks, matching
 from preflight.engine.judge import judge
 from preflight.engine.member import describe
+from preflight.engine.resolver import Resolver
 from preflight.engine.session import Session
 from preflight.engine.snapshots import load_snapshot
 from preflight.facts.cluster import Cluster
@@ -19,8 +21,6 @@ from preflight.facts.node import Runtime
 from preflight.findings.results import Report
 from preflight.report.output import deliver
 from preflight.text.errors import InputError
-
-_RULES = ("cluster.identity", "cluster.drift")
 
 
 @click.command("diff")
@@ -32,9 +32,11 @@ def command(files: tuple[str, ...], **given: Any) -> int:
         raise InputError("diff needs two or more snapshots")
     snapshots = dict(zip(_labels(files), map(load_snapshot, files)))
     members = tuple(describe(snapshot)._replace(name=label) for label, snapshot in snapshots.items())
-    judged = judge(next(iter(snapshots.values())), shown=_RULES, cluster=Cluster(members))
-    problems = tuple(result for result in judged.results if result.is_problem)
-    report = Report(tuple(snapshots), Runtime(), {}, problems, differences(snapshots))
+    shown = matching(["cluster"], all_checks())
+    judged = judge(next(iter(snapshots.values())), shown=shown, cluster=Cluster(members))
+    problems = tuple(each for each in judged.results if each.is_problem)
+    resolvers = {label: Resolver(snapshot) for label, snapshot in snapshots.items()}
+    report = Report(tuple(snapshots), Runtime(), {}, problems, differences(resolvers))
     return deliver(report, Session(shared.typed(given)))
 
 

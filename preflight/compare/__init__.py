@@ -1,0 +1,1 @@
+"""How snapshots differ and when that matters: for `diff`, host against container, and node against node."""
