@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from preflight.compare.readings import SOURCES, Aspects, Facts, circumstances, read
 from preflight.compare.rules import rule_for
+from preflight.facts import known
 from preflight.facts.cluster import Member
 from preflight.findings.results import Difference
 
@@ -28,9 +29,17 @@ def _differing(seen: Mapping[str, Aspects]) -> Iterator[tuple[str, Aspects]]:
             yield fact, values
 
 
+def _are_several_nodes(snapshots: Collection[Facts]) -> bool:
+    """A container has its host's boot id, but a name of its own."""
+    machines = [machine for facts in snapshots if (machine := known(facts.get("machine")))]
+    is_any_contained = any(getattr(facts.get("runtime"), "contained", True) for facts in snapshots)
+    names, boots = {each.hostname for each in machines}, {each.boot_id for each in machines if each.boot_id}
+    return len(boots) > 1 or (len(names) > 1 and not is_any_contained)
+
+
 def differences(snapshots: Mapping[str, Facts]) -> tuple[Difference, ...]:
     """A fact that could not be seen in a snapshot is no difference."""
-    found = []
+    found, are_nodes = [], _are_several_nodes(snapshots.values())
     for source in SOURCES:
         seen = {label: aspects for label, facts in snapshots.items() if (aspects := read(facts, source)) is not None}
         for fact, values in _differing(seen):
@@ -38,7 +47,8 @@ def differences(snapshots: Mapping[str, Facts]) -> tuple[Difference, ...]:
             applies = not rule.only_with or any(
                 facts.call(circumstances, "a comparison")[rule.only_with] for facts in snapshots.values()
             )
-            found.append(Difference(fact, values, applies and rule.matters(list(values.values()))))
+            matters = applies and not (are_nodes and rule.is_per_node) and rule.matters(list(values.values()))
+            found.append(Difference(fact, values, matters))
     return tuple(found)
 
 

@@ -6,12 +6,14 @@ import pytest
 from preflight.cluster import pairing
 from preflight.cluster.all_reduce import read_outcome
 from preflight.cluster.place import MeetingPlace, find_place
+from preflight.compare.differences import differences
 from preflight.engine.judge import judge
+from preflight.engine.resolver import Resolver
 from preflight.facts.cluster import Picture
 from preflight.job import JobFlags, apply_flags, hostlist, read_job
 from preflight.predict.blame import apportion
 from preflight.report.cluster import text_ending
-from tests.kit import HEALTHY
+from tests.kit import HEALTHY, node
 
 STEP = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "3", "SLURM_STEP_ID": "0", "SLURM_NODEID": "0", "SLURMD_NODENAME": "g09"}
 STEP |= {"SLURM_STEP_NODELIST": "g[09-10],a1", "SLURM_STEP_TASKS_PER_NODE": "1(x3)"}
@@ -96,3 +98,15 @@ def test_nccls_log_gives_the_transport_and_the_first_error():
 def test_a_picture_without_names_is_not_drawn():
     report = judge(HEALTHY)
     assert text_ending(report, Picture(2, (), (" F", ". ")), draws=True) == ""
+
+
+@pytest.mark.parametrize(("machine", "matters"), [({}, True), ({"boot_id": "other"}, False)])
+def test_an_interface_name_matters_on_one_machine_and_not_between_nodes(machine, matters):
+    second = node({"NCCL_SOCKET_IFNAME": "eth", "NCCL_ALGO": "Ring"}, machine=machine)
+    found = {each.fact: each.matters for each in differences({"a": Resolver(node()), "b": Resolver(second)})}
+    assert found == {"nccl.NCCL_SOCKET_IFNAME": matters, "nccl.NCCL_ALGO": True}
+
+
+def test_mpiruns_hosts_are_the_meetings_nodes():
+    flags = {"nnodes": (2, 2), "master_addr": "a"}
+    assert place("mpirun -H a:4,b:4 python t.py", launching=False, **flags).listed == ("a", "b")
