@@ -52,7 +52,7 @@ def paths(cluster: Cluster) -> Finding:
     failed = [each for each in tried if each.outcome != "ok"]
     if not failed:
         unseen = [each for each in planned if each.outcome == UNTESTED and _is_binding(each, cluster.members)]
-        if cluster.has_untested_guests and not unseen:
+        if not (cluster.knows_nodes or unseen) and (cluster.is_excerpt or len(cluster.members) > 2):
             return unknown(f"only the paths to and from the master were tested; {ASK_FOR_A_TOKEN}")
         if tried and not unseen:
             return ok(f"{counted(len(tried), 'path')} open")

@@ -59,9 +59,7 @@ class Host:
             lobby.close_door()
             self._take_places()
             cluster = self._cluster._replace(gap=gap)
-            await self._announce(
-                self._arbiter.verdicts(cluster, self._hellos, self._own_place, lobby.trust.knows_nodes)
-            )
+            await self._announce(self._arbiter.verdicts(cluster, self._hellos, self._own_place))
             return await own_part
         finally:
             lobby.close_door()
@@ -97,13 +95,8 @@ class Host:
         if not self._seats:
             self._seats = sorted(self._lobby.seats, key=lambda seat: natural(seat.hello.member.name))
             members = tuple(hello.member for hello in self._hellos)
-            trust = self._lobby.trust
-            self._cluster = Cluster(
-                members,
-                self._arbiter.launching,
-                is_proven=trust.has_proof,
-                has_untested_guests=len(members) > 2 and not trust.knows_nodes,
-            )
+            trust, launching = self._lobby.trust, self._arbiter.launching
+            self._cluster = Cluster(members, launching, is_proven=trust.has_proof, knows_nodes=trust.knows_nodes)
 
     async def _agenda(self) -> Gap | None:
         if gap := await self._lobby.fill():

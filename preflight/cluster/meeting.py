@@ -160,16 +160,12 @@ async def _take_part(
 
 def _listen(port: int) -> socket.socket | None:
     """None where the port is taken: by another agent on this machine, or by the job itself."""
-    try:
-        listener = bound(port, host_socket)
-    except OSError:
-        return None
-    try:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as unless_listening:
+        listener = unless_listening.enter_context(bound(port, host_socket))
         listener.listen(_BACKLOG)
-    except OSError:
-        listener.close()
-        return None
-    return listener
+        unless_listening.pop_all()
+        return listener
+    return None
 
 
 @contextlib.contextmanager

@@ -57,11 +57,12 @@ class Arbiter(NamedTuple):
         printing = tuple(alone_with_a_fix.values())
         return Verdict(_stops(results, hellos), results, drift, _picture(cluster), printing, under_way)
 
-    def verdicts(self, cluster: Cluster, hellos: Sequence[Hello], host: int, knows_nodes: bool) -> list[Verdict]:
+    def verdicts(self, cluster: Cluster, hellos: Sequence[Hello], host: int) -> list[Verdict]:
         """One for each node."""
         # A stranger must not be able to wave a failure through.
+        knows_nodes = cluster.knows_nodes
         heeded = [
-            each if knows_nodes or at == host else each._replace(warn_only=False) for at, each in enumerate(hellos)
+            each._replace(warn_only=each.warn_only and (knows_nodes or at == host)) for at, each in enumerate(hellos)
         ]
         whole = self.whole(cluster, heeded, host)
         if cluster.is_proven:

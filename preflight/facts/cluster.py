@@ -84,8 +84,8 @@ class Cluster(NamedTuple):
     is_proven: bool = True
     # True where these are only the host and one guest of a larger meeting
     is_excerpt: bool = False
-    # True where guests were not tested against each other, since any may be a stranger
-    has_untested_guests: bool = False
+    # False where any guest may be a stranger, so that each is tested against the host alone
+    knows_nodes: bool = True
 
 
 class Picture(NamedTuple):
