@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -15,8 +14,7 @@ from preflight.job.options import node_range, positive, split_endpoint
 from preflight.system.launch import tell
 from preflight.text import printable
 
-Decorated = TypeVar("Decorated", bound=Callable[..., Any])
-Decorator = Callable[[Decorated], Decorated]
+Decorator = Callable[[Any], Any]
 
 # What follows the first plain word belongs to the launch command.
 LAUNCH_SETTINGS = {"allow_interspersed_args": False}
@@ -40,13 +38,13 @@ class Forgiving(click.Command):
             return rest
 
 
-def option(*names: str, **settings: Any) -> Decorator[Any]:
+def option(*names: str, **settings: Any) -> Decorator:
     """An option that also has a PREFLIGHT_* variable, since a baked entrypoint takes no flags."""
     name = next(name for name in names if name.startswith("--"))
     return click.option(*names, envvar="PREFLIGHT_" + name[2:].upper().replace("-", "_"), **settings)
 
 
-def together(*decorators: Decorator[Any]) -> Decorator[Any]:
+def together(*decorators: Decorator) -> Decorator:
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -91,28 +89,18 @@ def _seconds(text: str) -> float | None:
         value = float(text)
     except ValueError:
         return None
-    return value if math.isfinite(value) and 0 < value <= _LONGEST_SECONDS else None
+    return value if 0 < value <= _LONGEST_SECONDS else None
 
 
 seconds = parsed(_seconds, f"a number of seconds above 0 and up to {_LONGEST_SECONDS}")
 launch_command = click.argument("launch", nargs=-1, type=click.UNPROCESSED, metavar="[-- LAUNCH…]")
 
+_RANKS, _HOST = parsed(_ranks, "a count, gpu, cpu or auto"), parsed(_host, "a host name or address")
 job_options = together(
     option("--nnodes", metavar="N", callback=parsed(node_range, "N or MIN:MAX"), help="Nodes in the job."),
-    option(
-        *("--nproc-per-node", "--nproc_per_node"),
-        metavar="N",
-        callback=parsed(_ranks, "a count, gpu, cpu or auto"),
-        help="Ranks on this node.",
-    ),
+    option("--nproc-per-node", "--nproc_per_node", metavar="N", callback=_RANKS, help="Ranks on this node."),
     option("--node-rank", "--node_rank", metavar="N", type=click.IntRange(0), help="This node's rank."),
-    option(
-        "--master-addr",
-        "--master_addr",
-        metavar="HOST",
-        callback=parsed(_host, "a host name or address"),
-        help="The master.",
-    ),
+    option("--master-addr", "--master_addr", metavar="HOST", callback=_HOST, help="The master."),
     option("--master-port", "--master_port", metavar="PORT", type=click.IntRange(0, 65535), help="Its port."),
     option("--gpus", metavar="N", type=click.IntRange(0), help="GPUs that the job needs on this node."),
     option("--python", metavar="PATH", help="The job's interpreter."),

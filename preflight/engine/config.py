@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from preflight.facts.codec import decode
@@ -28,22 +28,22 @@ _FORMAT = 1
 _HOST_LIST = r"(?:[\w., -]|\[[0-9]+(?:[-,][0-9]+)*\])+"
 
 
-def read_config(path: str, node_names: set[str], on_unknown_key: Callable[[InputError], None]) -> SiteConfig:
-    """An unknown key goes to `on_unknown_key`; whatever else is wrong raises."""
+def read_config(path: str, node_names: set[str]) -> tuple[SiteConfig, list[InputError]]:
+    """Unknown keys are returned, since the rest can apply without them. Whatever else is wrong raises."""
+    content, reader = read_limited(path, MIB), _Reader(node_names)
     try:
-        document = tomllib.loads(read_limited(path, MIB).decode("utf-8-sig"))
+        config = reader.read(tomllib.loads(content.decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    reader = _Reader(node_names, lambda problem: on_unknown_key(InputError(f"{path}: {problem}")))
-    try:
-        return reader.read(document)
     except InputError as error:
-        raise InputError(str(error) if str(error).startswith(path) else f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
+    return config, [InputError(f"{path}: {problem}") for problem in reader.unknown_keys]
 
 
 class _Reader:
-    def __init__(self, node_names: set[str], complain: Callable[[str], None]) -> None:
-        self._node_names, self._complain = node_names, complain
+    def __init__(self, node_names: set[str]) -> None:
+        self._node_names = node_names
+        self.unknown_keys: list[str] = []
 
     def read(self, document: dict[str, Any]) -> SiteConfig:
         top = self._known(document, _SECTIONS, "")
@@ -65,7 +65,7 @@ class _Reader:
     def _known(self, table: dict[str, Any], names: tuple[str, ...], where: str) -> dict[str, Any]:
         for key in table:
             if key not in names:
-                self._complain(f"unknown key {where}{key}; the nearest is {where}{nearest(key, names, 99)}")
+                self.unknown_keys.append(f"unknown key {where}{key}; the nearest is {where}{nearest(key, names, 99)}")
         return {key: value for key, value in table.items() if key in names}
 
     def _record(self, kind: Any, top: dict[str, Any], section: str) -> Any:

@@ -105,16 +105,14 @@ class Session:
             return SiteConfig()
         from preflight.engine.config import read_config
 
-        def read(path: str) -> tuple[SiteConfig, list[InputError]]:
-            unknown_keys: list[InputError] = []
-            return read_config(path, names, unknown_keys.append if self.is_forgiving else _refuse), unknown_keys
-
         hostname = os.uname().nodename
         names = {hostname, hostname.partition(".")[0], os.environ.get("SLURMD_NODENAME", hostname)}
         self.config_is_broken = True
         with self.tolerating():
-            config, unknown_keys = self.using(read, named or DEFAULT_CONFIG)
-            self.notes += [f"ignored: {error}" for error in unknown_keys]
+            config, unknown_keys = self.using(lambda path: read_config(path, names), named or DEFAULT_CONFIG)
+            for error in unknown_keys:
+                with self.tolerating():
+                    raise error
             self.config_is_broken = False
             return config
         return SiteConfig()
@@ -165,10 +163,6 @@ class Session:
         added = self.plugins._replace(timeout=self._timeout, is_live=not self.options.snapshot)
         report = judge(snapshot, host, selection, added, baseline=self._baseline, **beside)
         return report._replace(notes=tuple(dict.fromkeys((*self.notes, *report.notes))))
-
-
-def _refuse(error: InputError) -> None:
-    raise error
 
 
 def _load_judge() -> None:

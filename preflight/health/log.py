@@ -5,7 +5,7 @@ from __future__ import annotations
 import syslog
 
 from preflight.findings.results import Report
-from preflight.system.children import Children
+from preflight.system.children import in_a_child
 from preflight.system.launch import tell
 from preflight.text import printable
 
@@ -31,9 +31,7 @@ class Log:
             for priority, message in self._lines:
                 syslog.syslog(priority, message)
 
-        with Children() as children:
-            children.start("syslog", {"sent": send}, min(_SECONDS, seconds))
-            children.collect()
+        in_a_child("syslog", send, min(_SECONDS, seconds))
         for priority, message in self._lines:
             if priority <= syslog.LOG_WARNING:
                 tell(message)

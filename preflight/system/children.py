@@ -212,19 +212,24 @@ class Children:
         return self._facts
 
 
+def in_a_child(name: str, step: Callable[[], T], seconds: float) -> T | Failed:
+    with Children() as children:
+        children.start(name, {name: step}, seconds)
+        outcome: T | Failed = children.collect()[name]
+    return outcome
+
+
 def in_time(seconds: float, use: Callable[[str], T], path: str) -> T:
     """Reads or writes a file that may be on a dead mount, or be a FIFO with nobody at its other end."""
 
-    def step() -> object:
+    def step() -> T | InputError:
         try:
             return use(_through(descriptors, path))
         except InputError as error:
             return error
 
     descriptors = os.path.realpath("/proc/self/fd")
-    with Children() as children:
-        children.start(path, {path: step}, seconds)
-        outcome: T | Failed | InputError = children.collect()[path]
+    outcome: T | InputError | Failed = in_a_child(path, step, seconds)
     if isinstance(outcome, Failed):
         raise InputError(f"{path} does not answer" if outcome.hung else f"cannot use {path}: {outcome.failed}")
     if isinstance(outcome, InputError):

@@ -24,7 +24,8 @@ def config(folder, text):
 
 @pytest.mark.parametrize("path", ["docs/examples/preflight.toml", "tests/fixtures/config-format-1.toml"])
 def test_the_example_applies_by_host_list(path):
-    large, small = (read_config(str(REPOSITORY / path), {name}, pytest.fail) for name in ("small17", "small07"))
+    (large, unknown_keys), (small, _) = (read_config(str(REPOSITORY / path), {name}) for name in ("small17", "small07"))
+    assert unknown_keys == []
     assert (large.policy.expect.gpus, small.policy.expect.gpus, small.policy.expect.memory) == (8, 4, 2048 * GIB)
     assert preflight("--config", REPOSITORY / path, "--timeout", "2").returncode == 1
 

@@ -147,3 +147,14 @@ def test_a_state_file_of_format_1_still_opens(tmp_path):
 def test_the_manual_lists_what_drains():
     manual = (REPOSITORY / "docs/slurm.md").read_text()
     assert [id for id in RULES.draining if f"`{id}`" not in manual] == []
+
+
+def test_a_check_that_needs_a_job_is_left_out_whether_it_or_its_family_says_so(n1):
+    plugin = """from preflight.api import check, ok
+own = check("site.own", blame="node", needs_a_job=True)(lambda: ok("ran"))
+family = check("net.family", blame="node")(lambda: ok("ran"))
+plain = check("site.plain", blame="node")(lambda: ok("ran"))
+"""
+    tree(n1.folder, {"plugins/site.py": plugin})
+    assert n1.run("health", TWO, "--checks-dir", n1.folder / "plugins", "--only", "site,net", "--format=json") == 0
+    assert [each["id"] for each in json.loads(n1.output)["results"]] == ["site.plain"]

@@ -15,7 +15,7 @@ from preflight.health.reason import Reason
 from preflight.health.scheduler import Standing
 from preflight.health.slurm.states import NOT_RESPONDING, read_standing
 from preflight.health.state import Drain
-from preflight.system.children import Children
+from preflight.system.children import in_a_child
 
 # A prolog has no PATH.
 _USUAL_PLACES = "/usr/bin:/usr/local/bin:/opt/slurm/bin:/cm/shared/apps/slurm/current/bin"
@@ -51,9 +51,7 @@ class Controller:
 
     def _scontrol(self, *arguments: str) -> str | None:
         # Slurm is often installed on a network mount.
-        with Children() as children:
-            children.start("scontrol", {"said": lambda: self._run(arguments)}, self._deadline.for_an_errand())
-            said: str | Failed = children.collect()["said"]
+        said = in_a_child("scontrol", lambda: self._run(arguments), self._deadline.for_an_errand())
         if isinstance(said, Failed):
             self._log(f"scontrol {arguments[0]} failed: {'no answer in time' if said.hung else said.failed}")
             return None

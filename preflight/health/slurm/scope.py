@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from preflight.facts.node import Runtime
 from preflight.facts.snapshot import Snapshot
 from preflight.predict.gpu_sources import in_use_only
-from preflight.system.children import Children
+from preflight.system.children import in_a_child
 
 # A prolog inherits the coming job's GPUs and shape.
 _JOB_VARIABLES = r"SLURM_(?!CONF).*|(CUDA|ROCR|HIP|NVIDIA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
@@ -31,9 +31,7 @@ def is_without_jobs(seconds: float) -> bool:
         lines = (" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
         return not any(re.match(r"slurmstepd: \[[0-9s]", line) for line in lines)
 
-    with Children() as children:
-        children.start("processes", {"is_idle": look}, seconds)
-        return children.collect()["is_idle"] is True
+    return in_a_child("processes", look, seconds) is True
 
 
 def as_the_node(snapshot: Snapshot, idle: set[int] | None) -> Snapshot:
