@@ -7,7 +7,7 @@ it words it. One that does not fit stays behind, in the report of the node that 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from preflight.cluster.messages import SharedFix, SharedResult
 from preflight.findings import fixes
@@ -26,37 +26,21 @@ _NODES = r"[A-Za-z0-9_][A-Za-z0-9_.,#\[\]-]*"
 _ASPECTS = "[A-Za-z0-9_.]+(, [A-Za-z0-9_.]+)*( and [0-9]+ more)?"
 _SLOTS = {"same": _ASPECTS, "ask": _NODES}
 _PLACE = f"(as root( on {_NODES})?)?"
-
-
-def _limit(text: str) -> int | None:
-    return None if text == "None" else int(text)
-
-
-# for each kind, how it is made and the form of each value
-_KINDS: dict[str, tuple[Callable[..., Fix], tuple[str, ...]]] = {
-    "RaiseShm": (lambda size: fixes.RaiseShm(int(size)), (_NUMBER,)),
-    "PassDevice": (
-        lambda path, efa: fixes.PassDevice(path, int(efa)),
-        ("/dev/(infiniband|nvidia|gdrdrv)[a-z0-9/_-]*", _NUMBER),
-    ),
-    "AllowHugePages": (lambda *numbers: fixes.AllowHugePages(*map(int, numbers)), ("[1-9][0-9]{0,19}", _NUMBER, "1|2")),
-    "PassGpus": (lambda number: fixes.PassGpus(_limit(number)), (_LIMIT,)),
-    "HostNetwork": (fixes.HostNetwork, ()),
-    "AddCapability": (fixes.AddCapability, ("IPC_LOCK|SYS_NICE",)),
-    "SetVariable": (
-        lambda name, value, early: fixes.SetVariable(name, value, early == "True"),
-        (_VARIABLE, _VALUE, "True|False"),
-    ),
-    "UnsetVariable": (fixes.UnsetVariable, (_VARIABLE,)),
-    "RaiseLimit": (
-        lambda resource, value, hard: fixes.RaiseLimit(resource, _limit(value), _limit(hard)),
-        ("memlock|nofile|stack|nproc", _LIMIT, _LIMIT),
-    ),
-    "RaiseQuota": (lambda resource, value: fixes.RaiseQuota(resource, int(value)), ("memory|pids|cpus", _NUMBER)),
-    "LaunchFlag": (
-        fixes.LaunchFlag,
-        ("--(local.addr|nproc.per.node|nnodes|node.rank|master.port|rdzv.conf)", _VALUE, "torchrun"),
-    ),
+_POSITIVE, _VERSION, _FLAG = "[1-9][0-9]{0,19}", "1|2", "True|False"
+_CONSTANTS = {"None": None, "True": True, "False": False}
+# for each kind of fix, the form of each value
+_FORMS = {
+    "RaiseShm": (_NUMBER,),
+    "PassDevice": ("/dev/(infiniband|nvidia|gdrdrv)[a-z0-9/_-]*", _NUMBER),
+    "AllowHugePages": (_POSITIVE, _NUMBER, _VERSION),
+    "PassGpus": (_LIMIT,),
+    "HostNetwork": (),
+    "AddCapability": ("IPC_LOCK|SYS_NICE",),
+    "SetVariable": (_VARIABLE, _VALUE, _FLAG),
+    "UnsetVariable": (_VARIABLE,),
+    "RaiseLimit": ("memlock|nofile|stack|nproc", _LIMIT, _LIMIT),
+    "RaiseQuota": ("memory|pids|cpus", _NUMBER),
+    "LaunchFlag": ("--(local.addr|nproc.per.node|nnodes|node.rank|master.port|rdzv.conf)", _VALUE, "torchrun"),
 }
 
 
@@ -104,7 +88,15 @@ def _as_fix(shared: SharedFix) -> list[Fix]:
         return [fixes.Together(tuple(parts))] if 0 < len(parts) == len(shared.parts) else []
     if kind in SENTENCES and _fit(values, (_PLACE, *[_SLOTS.get(kind, _WORD)] * SENTENCES[kind].count("{}"))):
         return [stock_advice(kind, *values[1:])._replace(place=values[0])]
-    return [_KINDS[kind][0](*values)] if kind in _KINDS and _fit(values, _KINDS[kind][1]) else []
+    if kind in _FORMS and _fit(values, _FORMS[kind]):
+        return [getattr(fixes, kind)(*map(_typed, values, _FORMS[kind]))]
+    return []
+
+
+def _typed(value: str, form: str) -> object:
+    if form not in (_NUMBER, _LIMIT, _POSITIVE, _VERSION, _FLAG):
+        return value
+    return _CONSTANTS[value] if value in _CONSTANTS else int(value)
 
 
 def _fit(values: Sequence[str], forms: Sequence[str]) -> bool:

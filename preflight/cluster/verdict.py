@@ -75,22 +75,10 @@ class Arbiter(NamedTuple):
         for attempt in cluster.attempts or ():
             if host in attempt[:2]:
                 with_host[attempt.source + attempt.target - host].append(attempt)
-        # Why --deep ran no trial is told in other nodes' names.
-        of_the_job = [
-            Result(
-                *each[:3],
-                (),
-                "see the master's report" if each.status == "unknown" and cluster.untried else each.summary,
-            )
-            for each in whole.results
-            if _guests_see(each.id) == "job"
-        ]
         verdicts = []
         for place, hello in enumerate(hellos):
             pair = self._pair(cluster, host, place, with_host[place])
-            verdicts.append(
-                whole if place == host else self._own_share(whole, of_the_job, pair, hello, hellos[host], has_no_say)
-            )
+            verdicts.append(whole if place == host else self._own_share(whole, pair, hello, hellos[host], has_no_say))
         return verdicts
 
     def _judge(self, cluster: Cluster) -> tuple[Result, ...]:
@@ -125,9 +113,7 @@ class Arbiter(NamedTuple):
         is_excerpt = len(cluster.members) > 2
         return cluster._replace(members=members, attempts=tuple(renumbered), trials=(), is_excerpt=is_excerpt)
 
-    def _own_share(
-        self, whole: Verdict, of_the_job: list[Result], pair: Cluster, guest: Hello, host: Hello, has_no_say: bool
-    ) -> Verdict:
+    def _own_share(self, whole: Verdict, pair: Cluster, guest: Hello, host: Hello, has_no_say: bool) -> Verdict:
         """For a node without proof: the verdict, its own findings, and how it fared with the host."""
         name = guest.member.name
         between = []
@@ -139,7 +125,11 @@ class Arbiter(NamedTuple):
                 between.append(result)
             elif shown != "job":
                 between.append(result._replace(observed="", nodes=(name,) if result.nodes else ()))
-        results = combined({name: _results(guest)}, [*between, *of_the_job], name, pair)
+        for shared in (each for each in whole.results if _guests_see(each.id) == "job"):
+            # Why --deep ran no trial is told in other nodes' names.
+            is_private = shared.status == "unknown" and pair.untried
+            between.append(Result(*shared[:3], (), "see the master's report" if is_private else shared.summary))
+        results = combined({name: _results(guest)}, between, name, pair)
         results = [
             self._pointing_to_master(each) if each.is_problem and not each.observed else each for each in results
         ]
