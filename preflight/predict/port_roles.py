@@ -204,8 +204,8 @@ def _is_roce_fabric(ports: Sequence[Hca], gpus: int, routing: Routing | None) ->
     interfaces = {gid.interface for gid in entries if gid.interface and not is_link_local(gid)}
     front = routing.default_interfaces if routing else ()
     has_own_network = bool(interfaces and front) and interfaces.isdisjoint(front)
-    # One port, or one card for many GPUs, is the node's way to everything else.
-    is_front_end = bool(front) and len(ports) < max(2, gpus / 2)
+    # One port or card for many GPUs is the node's way to everything else.
+    is_front_end = bool(front) and len(ports) < gpus / 2
     is_wide = total >= _FABRIC_GBPS and not is_front_end
     is_made_for_it = not any(each.is_called(_ORDINARY_NAMES) for each in ports)
     return has_own_network + is_wide + is_made_for_it >= 2

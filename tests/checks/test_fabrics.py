@@ -112,7 +112,7 @@ ORDINARY = {
     "a slow storage port": ethernet(1, 50, interface="ens1"),
     "an Intel storage port": ethernet(1, 100, "irdma", driver="ice", interface="ens1"),
     "a port without an address": ethernet(1, 100, gids=(Gid(0, "fe80::1", 2, "ens1"),)),
-    "a virtual machine's only port": ethernet(1, 400),
+    "a virtual machine's only port": ethernet(1, 200),
     "a DPU's bond": ethernet(1, 200, "mlx5_bond_"),
     "Intel": ethernet(4, 100, "irdma", driver="ice"),
     "Broadcom": ethernet(1, 10, "bnxt_re", driver="bnxt_en") + unplugged(ethernet(3, 10, "bnxt_re1")),

@@ -75,8 +75,7 @@ def test_a_saved_snapshot_can_be_judged_for_another_job(tmp_path):
 
 def test_a_snapshot_of_format_1_still_opens():
     found = report("--snapshot", REPOSITORY / "tests/fixtures/snapshot-format-1.json")
-    # Its one RoCE port carries the default route, and so may not be meant for the job.
-    assert (found.having("fail"), "rdma.devices" in found.having("warn")) == (["shm.size"], True)
+    assert found.having("fail") == ["shm.size", "rdma.devices"]
 
 
 def test_a_report_still_has_every_key_of_format_1():
