@@ -53,6 +53,11 @@ class Job(NamedTuple):
     has_command: bool = False
     # the file that each rank runs
     entry_script: Optional[str] = None
+    # of the command's arguments, each flag that names a place to write to or a config file, with its path
+    outputs: tuple[tuple[str, str], ...] = ()
+    config_files: tuple[tuple[str, str], ...] = ()
+    # of HOME and PATH, those that srun's --export keeps from a container that it starts
+    container_lacks: tuple[str, ...] = ()
     # an earlier command of the shell line, which may install software or free a port
     preceded_by: str = ""
     # True where preflight's flags say that no wrapper changes the settings

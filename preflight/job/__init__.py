@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from preflight.facts.job import Job
-from preflight.job import scheduler, torchrun
+from preflight.job import arguments, scheduler, torchrun
 from preflight.job.command import Command, Files
 from preflight.job.wrappers import is_wrapper, unwrap
 from preflight.syntax.words import UNKNOWN
@@ -48,6 +48,9 @@ def read_job(words: Sequence[str], variables: Mapping[str, str], files: Files) -
         python=_path(command, command.python, files) if is_named else None,
         python_script=_path(command, command.script, files) if is_named else None,
         entry_script=_path(command, job.entry_script if command.launcher else command.program, files),
+        outputs=arguments.outputs(command),
+        config_files=arguments.config_files(command),
+        container_lacks=command.container_lacks,
         moved_by=command.moved_by or job.moved_by,
         prepared_by=command.prepared_by or job.prepared_by,
         described_by="command" if command.launcher else "variables",

@@ -31,6 +31,9 @@ class Command(NamedTuple):
     binds_memory: bool = False
     # without a launcher: the Python file or other program that is run
     program: str | None = None
+    program_arguments: tuple[str, ...] = ()
+    # of HOME and PATH, those that srun's --export keeps from a container that it starts
+    container_lacks: tuple[str, ...] = ()
     # where it runs, as seen from preflight's working directory
     folder: str = ""
     # True where the shell decides whether it runs at all

@@ -64,8 +64,10 @@ def under_srun(given: Options, command: Command) -> Command:
     is_moved = given.values(*_PLACING) or any(option.name.startswith("container") for option in given)
     is_moved = is_moved or "SLURMD_NODENAME" not in inherited or "SRUN_CONTAINER" in inherited
     is_prepared = given.values("task-prolog", "propagate") or "SLURM_TASK_PROLOG" in inherited or UNKNOWN in export
+    for_enroot = dict.fromkeys(("HOME", "PATH"), "") if given.every("container-image", "container-name") else {}
     return command._replace(
         variables=variables,
+        container_lacks=tuple(sorted(for_enroot.keys() - _exported(export, for_enroot)[0].keys())),
         overruled=overruled,
         moved_by="srun" if is_moved else command.moved_by,
         prepared_by="srun" if is_prepared else command.prepared_by,

@@ -72,7 +72,7 @@ def _follow(words: list[str], command: Command, depth: int) -> Command:
         return command._replace(prepared_by="a shell script")
     if not name.endswith(".py") and any(map(_is_program, rest)):
         command = command._replace(prepared_by=command.prepared_by or "a wrapper that preflight does not know")
-    return command._replace(program=words[0])
+    return command._replace(program=words[0], program_arguments=tuple(rest))
 
 
 def _is_program(word: str) -> bool:
@@ -180,12 +180,12 @@ def _python(words: list[str], command: Command) -> Command:
     if module := given.text("m"):
         if module in _MODULES:
             return command._replace(launcher=_MODULES[module], arguments=tuple(words[end:]))
-        return command._replace(program=module_file(module))
+        return command._replace(program=module_file(module), program_arguments=tuple(words[end:]))
     if given.every("c") or guessed_at is not None or at == len(words):
         return command
     if os.path.basename(words[at]) in _LAUNCHERS:
         return _follow(words[at:], command, 1)._replace(script=None)
-    return command._replace(program=words[at])
+    return command._replace(program=words[at], program_arguments=tuple(words[at + 1 :]))
 
 
 def _shell(name: str, words: list[str], command: Command, depth: int) -> Command:
