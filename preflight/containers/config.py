@@ -6,6 +6,8 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from preflight.containers.whole_job.replicas import Replicas
+from preflight.facts.container import Workload
 from preflight.facts.node import Limit
 from preflight.findings.results import Subject
 
@@ -112,7 +114,9 @@ class Container(NamedTuple):
     scheduled: bool = False
     # the engine may be another machine's
     is_remote: bool = False
-    # torchrun's variables, as an operator will set them
+    replicas: Replicas | None = None
+    workload: Workload = Workload()
+    # the variables that its controller or operator will set
     launcher_variables: dict[str, str] = {}
     # those of `variables` that mpirun sets, over the container's own
     passed_variables: tuple[str, ...] = ()

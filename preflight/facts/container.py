@@ -12,6 +12,33 @@ CONTAINER_SETTINGS = (
 EFA_RESOURCE = "vpc.amazonaws.com/efa"
 
 
+class Flaw(NamedTuple):
+    """A mistake in a manifest or a Compose file."""
+
+    observed: str
+    fix: str
+    # a value from the line where it is mended
+    at: str = ""
+    # why the job may run all the same
+    doubt: str = ""
+
+
+class Workload(NamedTuple):
+    """What keeps the pods or services of a job from becoming one. Each is None where nothing is known to."""
+
+    # a variable that reaches the program as it is written, or empty
+    unexpanded: Flaw | None = None
+    too_few_nodes: Flaw | None = None
+    too_many_nodes: Flaw | None = None
+    # several nodes, each told that it is the only one
+    separate_nodes: Flaw | None = None
+    shared_rank: Flaw | None = None
+    too_few_slots: Flaw | None = None
+    idle_workers: Flaw | None = None
+    loopback_master: Flaw | None = None
+    lost_master: Flaw | None = None
+
+
 class ContainerSpec(NamedTuple):
     runtime: str
     # why the engine will not start it
@@ -30,3 +57,4 @@ class ContainerSpec(NamedTuple):
     shm_advice: str = ""
     # whether the job's master is a service of the same Compose file
     master_is_neighbour: bool = False
+    workload: Workload = Workload()
