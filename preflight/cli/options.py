@@ -119,7 +119,7 @@ probe_options = together(
     option("--deep", is_flag=True, help="Also do real work: kernels, copies, an all-reduce between nodes."),
 )
 output_option = option("-o", "--output", metavar="FILE", help="Write to this file.")
-_FORMATS = click.Choice(["text", "json", "junit", "prometheus", "html"])
+_FORMATS = click.Choice(["text", "json", "junit", "prometheus", "html", "github"])
 format_options = together(
     option("--format", type=_FORMATS, default="text", help="Of the report."),
     output_option,

@@ -18,6 +18,7 @@ from preflight.engine.session import Session
 from preflight.facts.job import Job
 from preflight.findings.results import Report
 from preflight.probes.root import Root
+from preflight.report.quotes import with_quotes
 from preflight.text.errors import InputError
 from preflight.text.redaction import redact
 
@@ -47,7 +48,7 @@ class Inquiry:
     def of_files(self, paths: tuple[str, ...], name: str | None) -> Report:
         configs = read_files(paths, self._caller, name)
         reviewer = self._reviewer(configs)
-        return merged([reviewer.review(config) for config in configs], configs)
+        return with_quotes(merged([reviewer.review(config) for config in configs], configs))
 
     def of_line(self, words: tuple[str, ...], live: bool) -> Report:
         try:

@@ -24,6 +24,8 @@ class Failed(NamedTuple):
 
 
 Fact = Union[T, Absent, Failed]
+# Each of a node's facts, where a file is judged without one.
+NO_HOST = Failed("it depends on the node; give a snapshot of one with --host")
 
 
 def known(fact: Fact[T]) -> "T | None":

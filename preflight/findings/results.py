@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from preflight.facts.cluster import Picture
+from preflight.facts.location import Location
 from preflight.facts.node import Runtime
 from preflight.findings.fixes import Advice, Fix
 
@@ -55,6 +56,8 @@ class Result(NamedTuple):
     doubtful: bool = False
     # the reason that its summary gives for not being certain
     doubt: str = ""
+    # the line at which it is mended, if the cause stands in a file
+    location: Location | None = None
 
     @property
     def is_problem(self) -> bool:
@@ -78,6 +81,14 @@ class Difference(NamedTuple):
     matters: bool
 
 
+class Unreadable(NamedTuple):
+    """A file that could not be judged."""
+
+    file: str
+    line: int | None
+    message: str
+
+
 class Report(NamedTuple):
     # the parts of the first line: where, and what job
     heading: tuple[str, ...]
@@ -92,6 +103,9 @@ class Report(NamedTuple):
     corrected_line: str = ""
     # where several nodes were to meet
     picture: Picture | None = None
+    # those that `lint` was given
+    files: tuple[str, ...] = ()
+    unreadable: tuple[Unreadable, ...] = ()
 
     @property
     def verdict(self) -> str:

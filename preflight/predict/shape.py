@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from preflight.facts import Absent, Fact, Failed, known
+from preflight.facts import NO_HOST, Absent, Fact, Failed, known
 from preflight.facts.gpu import Cuda, GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Process
@@ -40,6 +40,10 @@ def shape(
 ) -> Shape:
     setting = environment.variables.get("CUDA_VISIBLE_DEVICES")
     gpus = visible_count(setting, gpu_driver, node_gpus, cuda)
+    if gpu_driver == NO_HOST and job.allocated_gpus:
+        # Whichever node it will be, the job gets what it asks for.
+        named = job.allocated_gpus if setting is None else 0 if setting in HIDES_GPUS else setting.count(",") + 1
+        gpus = min(named, job.allocated_gpus)
     is_installed = bool(gpus or node_gpus) or has_device_nodes(gpu_kernel) or _driver_is_broken(gpu_driver, cuda)
     present = is_installed and setting not in HIDES_GPUS and job.gpus != 0
 

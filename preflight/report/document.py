@@ -18,11 +18,12 @@ def to_json(report: Report) -> str:
     worded = [(result, steps(result.fixes, report.runtime, result.subject)) for result in report.results]
     results = [
         {
-            **{key: value for key, value in result._asdict().items() if key != "doubt"},
+            **{key: value for key, value in result._asdict().items() if key not in ("doubt", "location")},
             "fixes": [step.text for step in mends],
             "fix_places": [step.place for step in mends],
             "remedy": result.remedy,
             "subject": str(result.subject or "") or None,
+            **({"location": dict(zip(("file", "line", "text"), result.location))} if result.location else {}),
         }
         for result, mends in worded
     ]
@@ -37,6 +38,8 @@ def to_json(report: Report) -> str:
         "differences": [difference._asdict() for difference in report.differences],
         "notes": report.notes,
     }
+    if report.unreadable:
+        document["unreadable"] = [file._asdict() for file in report.unreadable]
     if report.picture:
         document["cluster"] = picture_keys(report, report.picture)
     # A script may run these words, so they stay exactly as they were given.

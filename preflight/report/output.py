@@ -47,6 +47,10 @@ def render(report: Report, format: str, style: Style, strict: bool) -> str:
         from preflight.report.prometheus import to_prometheus
 
         return to_prometheus(report)
+    if format == "github":
+        from preflight.report.github import to_github
+
+        return to_github(report, strict)
     if format == "html":
         from preflight.report.page import to_html
 

@@ -6,6 +6,7 @@ import html
 from collections.abc import Iterator
 
 from preflight.facts.cluster import Picture
+from preflight.facts.location import quoted
 from preflight.findings.results import Report, Result
 from preflight.job.hostlist import compress
 from preflight.report.cluster import MEANINGS, to_exclude
@@ -44,6 +45,7 @@ def to_html(report: Report) -> str:
         _HEAD,
         f"<title>preflight: {verdict} · {heading}</title>",
         f'<h1 class="{verdict}">preflight <b>{verdict}</b></h1><p>{heading}</p>',
+        *(f"<p>Not judged: {_text(file.message)}</p>" for file in report.unreadable),
         *(f"<p>Note: {_text(note)}</p>" for note in report.notes),
     ]
     problems = [result for result in report.results if result.is_problem]
@@ -67,8 +69,8 @@ def to_html(report: Report) -> str:
 
 def _finding(result: Result, report: Report) -> str:
     facts = (("nodes", compress(result.nodes)), ("observed", result.observed), ("expected", result.expected))
-    where = ("in", str(result.subject or ""))
-    rows = [f"<dt>{label}<dd>{_text(value)}" for label, value in (where, *facts) if value]
+    at, where = ("at", quoted(result.location)), ("in", str(result.subject or ""))
+    rows = [f"<dt>{label}<dd>{_text(value)}" for label, value in (at, where, *facts) if value]
     for number, step in enumerate(steps(result.fixes, report.runtime, result.subject)):
         rows.append(f"<dt>{'or' if number else 'fix'}<dd>{_text(step.place)}<pre>{_text(step.text)}</pre>")
     title = f"<b>{result.status}</b> <code>{_text(result.id)}</code> {_text(result.summary)}"

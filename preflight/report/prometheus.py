@@ -6,14 +6,17 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from preflight.findings.results import WORST_FIRST, Report
+from preflight.facts.location import quoted
+from preflight.findings.results import WORST_FIRST, Report, Result
 from preflight.text import printable
 
 
 def to_prometheus(report: Report) -> str:
     worst = {result.id: result for result in reversed(report.results)}
     counts = Counter(result.status for result in worst.values())
-    problems = [result for result in worst.values() if result.is_problem]
+    problems = [
+        result for result in report.results if result.is_problem and (result.location or result is worst[result.id])
+    ]
     return "".join(
         (
             _gauge("results", "Checks with each status.", (({"status": each}, counts[each]) for each in WORST_FIRST)),
@@ -28,11 +31,16 @@ def to_prometheus(report: Report) -> str:
             _gauge(
                 "finding_info",
                 "What a failed or warning check saw.",
-                (({"check": each.id, "summary": each.summary, "observed": each.observed}, 1) for each in problems),
+                ((dict(labels), 1) for labels in dict.fromkeys(map(_labels, problems))),
             ),
             _gauge("last_run_timestamp_seconds", "When this report was made.", [({}, round(time.time()))]),
         )
     )
+
+
+def _labels(result: Result) -> tuple[tuple[str, str], ...]:
+    labels = (("check", result.id), ("summary", result.summary), ("observed", result.observed))
+    return (*labels, ("location", quoted(result.location))) if result.location else labels
 
 
 def _gauge(name: str, description: str, samples: Iterable[tuple[dict[str, str], int]]) -> str:

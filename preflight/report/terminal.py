@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from preflight.facts.location import quoted
 from preflight.findings.results import Difference, Report, Result
 from preflight.text import counted, listed, printable, size
 
@@ -59,6 +60,8 @@ def _result(result: Result, report: Report, style: Style) -> Iterator[str]:
 
     yield _headline(result, style)
     where = str(result.subject or "") * (result.blame != "node")
+    if result.location:
+        yield _INDENT + printable(quoted(result.location).expandtabs(1))
     for label, text in (("in", where), ("observed", result.observed), ("expected", result.expected)):
         if text:
             yield _row(label, text)
@@ -109,7 +112,7 @@ def _plan(plan: dict[str, Any], verbose: bool) -> Iterator[str]:
 
 
 def _tally(report: Report, style: Style) -> str:
-    if not report.results and not report.plan:
+    if not (report.results or report.plan or report.files):
         matter = sum(difference.matters for difference in report.differences)
         which = f", of which {matter} matter{'s' * (matter == 1)}" if report.differences else ""
         return counted(len(report.differences), "difference") + which
@@ -118,6 +121,7 @@ def _tally(report: Report, style: Style) -> str:
         counts["warn"]
     )
     parts.append(f"{counts['pass']} passed")
+    parts += [f"{counted(len(report.unreadable), 'file')} could not be read"] * bool(report.unreadable)
     if counts["unknown"]:
         parts.append(f"{counts['unknown']} could not be checked" + ("" if style.verbose else " (-v shows why)"))
     return ", ".join(parts) + ("" if style.seconds is None else f" in {style.seconds:.2f} s")

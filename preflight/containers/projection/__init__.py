@@ -11,12 +11,12 @@ from preflight.containers.projection.job import read_container_job
 from preflight.containers.projection.network import network_facts
 from preflight.containers.readers.engine_defaults import EngineDefaults
 from preflight.engine.snapshots import snapshot_of
-from preflight.facts import Absent, Fact, Failed, known
+from preflight.facts import NO_HOST, Absent, Fact, Failed, known
 from preflight.facts.node import Cgroup, Limit, Limits, Process, Quota, Runtime, Shm
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NcclFiles, NcclTargets, UcxFiles
 from preflight.job import JobFlags, apply_flags
-from preflight.predict.gpu_sources import gpus_of
+from preflight.predict.gpu_sources import driver_of, gpus_of
 from preflight.probes import CONTAINER, IMAGE, TRIED
 from preflight.probes.node.environment import read_environment
 from preflight.text import KIB, MIB
@@ -58,7 +58,10 @@ def project(config: Container, host: Snapshot, flags: JobFlags, defaults: Engine
         doubts["rdma"] = "the job's nodes are services of one file, and may all be on this machine"
     if config.network == "tap":
         doubts["interface names"] = "pasta names its interface after the host's, and slirp4netns does not"
-    if config.scheduled and not gpus_of(host):
+    if driver_of(host) == NO_HOST:
+        is_counted = config.gpus and not (config.has_every_device or config.gpus.unseen)
+        job = job._replace(allocated_gpus=config.gpus.asked or None) if config.gpus and is_counted else job
+    elif config.scheduled and not gpus_of(host):
         doubts["gpus"] = _ELSEWHERE
         if config.gpus and config.gpus.required:
             doubts |= dict.fromkeys(_shared_with_the_host(config), _ELSEWHERE)

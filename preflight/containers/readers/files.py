@@ -10,10 +10,10 @@ from typing import NoReturn
 from preflight.containers.config import Container
 from preflight.containers.projection.job import read_container_job
 from preflight.containers.readers.compose import is_compose, read_compose
-from preflight.containers.readers.documents import label, load
+from preflight.containers.readers.documents import label, read_text
 from preflight.containers.readers.inspection import is_inspection, read_inspection
 from preflight.containers.readers.workloads import is_object, read_objects
-from preflight.syntax.documents import Field
+from preflight.syntax.documents import Field, parse
 from preflight.text import listed
 from preflight.text.errors import InputError
 
@@ -25,14 +25,14 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 def read_files(paths: Sequence[str], caller: Mapping[str, str], name: str | None = None) -> list[Container]:
     """The containers to judge, with notes on all that was left out."""
     given, passed_over = _files_of(paths)
-    documents = {label(file): _documents(file) for file in given}
-    configs = _containers(list(chain(*documents.values())), caller)
+    documents = {label(file): documents_of(read_text(file), file) for file in given}
+    configs = containers_of(list(chain(*documents.values())), caller)
     where = listed(map(label, paths))
     if len(configs) > MOST_CONTAINERS:
         raise InputError(f"{where} has more than the limit of {MOST_CONTAINERS:,} containers")
     if not configs:
         _refuse(where, list(chain(*documents.values())))
-    foreign = [file for file, held in documents.items() if not any(map(_is_read, held))]
+    foreign = [file for file, held in documents.items() if not any(map(is_read, held))]
     for path in paths:
         if label(path) in foreign:
             _refuse(label(path), documents[label(path)])
@@ -40,7 +40,7 @@ def read_files(paths: Sequence[str], caller: Mapping[str, str], name: str | None
     groups: dict[str, list[Container]] = {}
     for config in configs:
         groups.setdefault(given.get(config.file, "-"), []).append(config)
-    chosen = [each for group in groups.values() for each in (group if name else _running_the_job(group))]
+    chosen = [each for group in groups.values() for each in (group if name else running_the_job(group))]
     chosen = [each for each in chosen if not name or each.subject.name == name]
     if not chosen:
         raise InputError(f"{where} has no container {name!r}, only {listed(each.subject.name for each in configs)}")
@@ -58,7 +58,7 @@ def _files_of(paths: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     others = []
     for path in paths:
         is_folder = path != "-" and os.path.isdir(path)
-        for count, file in enumerate(_walk(path) if is_folder else [path], 1):
+        for count, file in enumerate(walk(path) if is_folder else [path], 1):
             if count > MOST_FILES:
                 raise InputError(f"{path} has more than the limit of {MOST_FILES:,} files")
             if not is_folder:
@@ -71,7 +71,7 @@ def _files_of(paths: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     return dict(found.values()), others
 
 
-def _walk(top: str) -> Iterator[str]:
+def walk(top: str) -> Iterator[str]:
     """All but hidden files and folders. A link to a folder is listed, not followed."""
 
     def refuse(error: OSError) -> None:
@@ -83,19 +83,19 @@ def _walk(top: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in sorted(files + links) if not name.startswith("."))
 
 
-def _documents(file: str) -> list[Field]:
-    documents = [each for document in load(file) for each in document.one_or_more()]
+def documents_of(text: str, file: str) -> list[Field]:
+    documents = [each for document in parse(text, label(file)) for each in document.one_or_more()]
     if os.path.basename(file).startswith("kustomization."):
         # Kustomize asks for no `kind` in its own file.
         return [each._replace(value={"kind": "Kustomization", **each.value}) for each in documents if each.entries()]
     return documents
 
 
-def _is_read(document: Field) -> bool:
+def is_read(document: Field) -> bool:
     return is_object(document) or is_compose(document) or is_inspection(document)
 
 
-def _containers(documents: list[Field], caller: Mapping[str, str]) -> list[Container]:
+def containers_of(documents: list[Field], caller: Mapping[str, str]) -> list[Container]:
     found = chain(
         map(read_inspection, filter(is_inspection, documents)),
         read_compose(list(filter(is_compose, documents)), caller),
@@ -118,7 +118,7 @@ def _refuse(where: str, documents: list[Field]) -> NoReturn:
     raise InputError(f"{where} describes no container: {held if documents else empty}")
 
 
-def _running_the_job(configs: list[Container]) -> list[Container]:
+def running_the_job(configs: list[Container]) -> list[Container]:
     """A database or a log shipper beside the job needs neither its GPUs nor its /dev/shm."""
     return list(filter(_has_ranks, configs)) or [each for each in configs if each.is_training] or configs
 

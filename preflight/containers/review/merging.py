@@ -23,7 +23,7 @@ def merged(reports: Sequence[Report], configs: Sequence[Container]) -> Report:
             holders.setdefault(note, []).append(str(config.subject))
         for result in report.results:
             if report.runtime.name != worst.runtime.name:
-                result = _worded(result, report)
+                result = worded(result, report)
             # One finding serves all the containers that the same YAML would mend, and a node's fault is said once.
             is_own = result.is_problem and result.blame != "node"
             container = result.subject._replace(workloads=()) if is_own and result.subject else None
@@ -38,7 +38,7 @@ def merged(reports: Sequence[Report], configs: Sequence[Container]) -> Report:
     )
 
 
-def _worded(result: Result, report: Report) -> Result:
+def worded(result: Result, report: Report) -> Result:
     """A report has one runtime, whose words would not fit this container's fixes."""
     if result.remedy != "setting":
         return result

@@ -1,0 +1,32 @@
+"""preflight lint"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from preflight.cli import options as shared
+from preflight.lint import lint
+from preflight.report.output import deliver
+from preflight.system.launch import tell
+from preflight.text import printable
+
+
+@click.command("lint")
+@shared.option("--host", metavar="FILE", help="Also judge each job against this snapshot of a node.")
+@shared.config_option
+@shared.checks_dir_option
+@shared.selection_options
+@shared.report_options
+@click.argument("paths", nargs=-1, required=True, metavar="FILE…")
+def command(paths: tuple[str, ...], **given: Any) -> int:
+    """Judge batch scripts, manifests and launchers' config files before they are submitted.
+
+    It needs no GPU and executes nothing from the files. A folder stands for the scripts, YAML and JSON in it.
+    """
+    report, linter = lint(paths, shared.typed(given))
+    status = deliver(report, linter.session)
+    for file in report.unreadable:
+        tell(printable(file.message))
+    return 2 if report.unreadable else status

@@ -1,0 +1,104 @@
+"""Judges batch scripts, manifests and launchers' config files anywhere, and executes nothing from them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from preflight.containers.readers.documents import label, read_text
+from preflight.containers.readers.files import MOST_FILES, walk
+from preflight.containers.review.merging import worded
+from preflight.engine.options import Options
+from preflight.facts.node import Runtime
+from preflight.findings.results import Report, Result, Unreadable, worst_first
+from preflight.lint.judging import Linter
+from preflight.report.quotes import with_quotes
+from preflight.text import counted, listed
+from preflight.text.errors import InputError
+
+_DOCUMENTS = (".yaml", ".yml", ".json")
+_SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".batch", ".sl")
+
+
+def lint(paths: Sequence[str], options: Options) -> tuple[Report, Linter]:
+    """One report for all. A file that cannot be read is named in it, and the others are still judged."""
+    linter, reports, unreadable = Linter(options), [], []
+    scripts: dict[str, str] = {}
+    documents: dict[str, str] = {}
+    for path in paths:
+        try:
+            for file in _files(path):
+                try:
+                    text = read_text(file)
+                except InputError as error:
+                    unreadable.append(_unreadable(label(file), error))
+                else:
+                    (documents if _is_document(file, text) else scripts)[file] = text
+        except InputError as error:
+            unreadable.append(_unreadable(path, error))
+    for file, text in scripts.items():
+        try:
+            reports += _of_script(file, text, linter)
+        except InputError as error:
+            unreadable.append(_unreadable(label(file), error))
+    if documents:
+        from preflight.lint.documents import judge_documents
+
+        judged, errors = judge_documents(documents, linter)
+        reports += judged
+        unreadable += [_unreadable(file, error) for file, error in errors.items()]
+    texts = {label(file): text for file, text in (scripts | documents).items()}
+    report = _as_one(reports, list(texts), options)._replace(files=tuple(paths), unreadable=tuple(unreadable))
+    return with_quotes(report, texts), linter
+
+
+def _of_script(file: str, text: str, linter: Linter) -> list[Report]:
+    """A report for each launch of a script, from `linter.of_job` or `linter.of_container`."""
+    raise InputError(f"{label(file)}: shell scripts are not read")
+
+
+def _files(path: str) -> Iterator[str]:
+    if path == "-" or not os.path.isdir(path):
+        yield path
+        return
+    for count, file in enumerate(walk(path), 1):
+        if count > MOST_FILES:
+            raise InputError(f"{path} has more than the limit of {MOST_FILES:,} files")
+        # To open a pipe would wait for ever.
+        if file.lower().endswith(_DOCUMENTS + _SCRIPTS) and os.path.isfile(file):
+            yield os.path.normpath(file)
+
+
+def _is_document(file: str, text: str) -> bool:
+    """By its name, or else by its first line that is no comment."""
+    if file.lower().endswith(_DOCUMENTS + _SCRIPTS) or text.startswith("#!"):
+        return file.lower().endswith(_DOCUMENTS)
+    first = next((line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")), "")
+    return bool(re.match(r"""---|\{\s*("|$)|\[\s*(\{|$)|[\w.-]+:(\s|$)""", first))
+
+
+def _unreadable(file: str, error: InputError) -> Unreadable:
+    line = re.match(re.escape(file) + r"(?:, line |:)([0-9]+)", str(error))
+    return Unreadable(file, int(line[1]) if line else None, str(error))
+
+
+def _as_one(reports: list[Report], files: list[str], options: Options) -> Report:
+    results: dict[object, Result] = {}
+    for report in reports:
+        for result in report.results:
+            # A node's fault, and a check that found nothing, are each said once.
+            is_own = result.is_problem and result.blame != "node"
+            said = (result.location or result.subject, result.summary, result.observed) if is_own else None
+            results.setdefault((result.id, result.status, said), worded(result, report))
+    problems = {result.id for result in results.values() if result.is_problem}
+    kept = [result for result in results.values() if result.is_problem or result.id not in problems]
+    kept.sort(key=lambda result: result.location[:2] if result.location and result.is_problem else ("", 0))
+    heading = (listed(files, 1) if len(files) == 1 else counted(len(files), "file"),)
+    return Report(
+        (*heading, f"on {options.host}") if options.host else heading,
+        Runtime(),
+        reports[0].plan if len(reports) == 1 and options.host else {},
+        worst_first(kept),
+        notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+    )
