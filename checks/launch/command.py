@@ -19,6 +19,7 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._shared import joined
+from ._workload import OF_THE_COMMAND, OF_THE_MASTER, OF_THE_RANKS, of_the_workload
 
 # How the other launchers spell torchrun's flags.
 _SPELLINGS = {
@@ -50,11 +51,14 @@ def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
 
     An unset shell variable leaves `--nnodes=` or `--rdzv-endpoint=:29500` behind, and torchrun stops on it.
     An option that is not known here is reported only if it is a near miss, such as `--nproc-per-nodes`.
+    In a manifest, `$NAME` stays as it is where no shell reads it, and so does a `$(NAME)` that the container lacks.
 
     Why a failure is certain: torch's `distributed/run.py` (its parser, `parse_min_max_nnodes` and
     `determine_local_world_size`) and `elastic/rendezvous/utils.py` raise on each of these values. Where only `PET_*`
     variables speak of torchrun and the command does not name it, this warns.
     """
+    if found := of_the_workload(container_spec, OF_THE_COMMAND):
+        return found
     if container_spec and container_spec.refused:
         fixes = [Advice("Leave out --shm-size.")]
         finding = fail("the engine will refuse its options", container_spec.refused, fixes=fixes, blame="container")
@@ -69,18 +73,24 @@ def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
     return fail("torchrun will refuse its options", joined(job.refused), fixes=[fix]).unless(_unseen_torchrun(job))
 
 
-@check("launch.ranks", blame="job", decided_by="line", after=["launch.command"], assumes=[TORCH])
-def ranks(job: Job) -> Finding:
+@check(
+    "launch.ranks", blame="job", decided_by="line", after=["launch.command"], assumes=[TORCH], holds_on_any_host=True
+)
+def ranks(job: Job, container_spec: ContainerSpec | None) -> Finding:
     """The ranks fit the job's nodes.
 
     A node rank or `RANK` past the end never joins, and more nodes than Slurm granted never all arrive; either
     way the others wait until their timeout. Too small an allocation only warns, as several Slurm jobs may be
-    joined, unless `--rdzv-id` is this job's own id.
+    joined, unless `--rdzv-id` is this job's own id. In a manifest or a Compose file, the pods or services
+    are counted against `--nnodes`, each needs a rank of its own, and an MPIJob needs a slot for each of `-np`.
 
     Why a failure is certain: in torch's `static_tcp_rendezvous.py` the store waits for the ranks below the world
     size and for no other; `run.py` puts a `--standalone` rendezvous on a random port of localhost; and c10d keeps
-    each `--rdzv-id` apart. Numbers that a wrapper may still change only warn.
+    each `--rdzv-id` apart. Numbers that a wrapper may still change only warn. Open MPI refuses more ranks than
+    its hostfile has slots, unless it may oversubscribe.
     """
+    if found := of_the_workload(container_spec, OF_THE_RANKS):
+        return found
     is_from_variables = job.described_by == "variables" or job.preceded_by
     may_change = bool(is_from_variables) and job.prepared_by and f"{job.prepared_by} may set other numbers"
     if job.rank is not None and job.world_size is not None and not 0 <= job.rank < job.world_size:
@@ -170,26 +180,32 @@ def gpus(
     )
 
 
-@check("launch.master", blame="job", after=["launch.ranks"], assumes=[NODES, MASTER])
+@check("launch.master", blame="job", after=["launch.ranks"], assumes=[NODES, MASTER], holds_on_any_host=True)
 def master(
     multi_node: Job,
     paths: dict[str, Fact[Path]],
     ports: dict[str, Fact[Port]],
-    network: Network,
+    network: Fact[Network],
     own_name: Fact[OwnName],
     environment: Environment,
+    container_spec: ContainerSpec | None,
 ) -> Finding:
     """The master's address means the same node to every node.
 
     A loopback master, torchrun's default, fails on a node that does not host it. Under c10d each node would
     host its own, which warns. c10d also decides who hosts by names alone: where the endpoint is this node's
     address but its name resolves to another (127.0.1.1), nobody listens and all hang, which fails.
+    In a manifest, a pod's name needs its `subdomain`, a headless Service that selects it, and the cluster's DNS.
 
     Why a failure is certain: in torch's `static_tcp_rendezvous.py` only rank 0 listens, and under c10d only a node
     that `_matches_machine_hostname` accepts; real torchrun hangs on both. Two launchers may share one machine, so a
     loopback master passes once something listens there, and warns where the launcher is given only some of the GPUs.
+    Kubernetes names a pod only under the Service of its subdomain (`ShouldSetHostname`), and gives a pod on the host's
+    network the node's resolver (`getPodDNSType`). What a Service outside the files could mend only warns.
     """
     job = multi_node
+    if found := of_the_workload(container_spec, OF_THE_MASTER):
+        return found
     if not job.master:
         return skip("the job names no master")
     is_listening = getattr(_port(job, ports), "in_use", False)
@@ -214,6 +230,8 @@ def master(
     path, name = rendezvous.master_path(job, paths), known(own_name)
     if not isinstance(path, Path):
         return unknown(path[0])
+    if not isinstance(network, Network):
+        return unknown(network[0])
     is_ours = rendezvous.is_own(path.lookup, network)
     is_left_to_torch = job.rendezvous == "c10d" and job.is_host is None and not is_listening
     if is_left_to_torch and is_ours and not name:

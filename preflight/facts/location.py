@@ -13,6 +13,8 @@ class Location(NamedTuple):
     text: str = ""
     # what stands there before a new value, where that is not a flag of the launcher: "num_processes: ", "#SBATCH -N "
     key: str = ""
+    # in a YAML value of several lines, of which only the first is known: what stands on the one that is meant
+    near: str = ""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -24,7 +24,7 @@ def _finding(result: Result, report: Report, strict: bool) -> str:
     for number, step in enumerate(steps(result.fixes, report.runtime, result.subject)):
         first, *rest = step_lines(step)
         lines += [f"{'or' if number else 'fix'}: {first}", *rest]
-    file, line, text, _ = result.location or ("", "", "", "")
+    file, line, text, *_ = result.location or ("", "", "", "")
     lines += [f"{file}:{line}  {text}"] * bool(text)
     level = "error" if result.status == "fail" or strict else "warning"
     return _command(level, lines, file=file, line=line, title=f"preflight {result.id}")

@@ -12,6 +12,9 @@ from preflight.text import MIB
 from preflight.text.errors import InputError
 from preflight.text.quoting import quoted_line
 
+# in lines
+_LONGEST_VALUE = 300
+
 
 def with_quotes(report: Report, texts: Mapping[str, str] = {}) -> Report:
     """`texts` are the files that cannot, or need not, be read again."""
@@ -28,6 +31,8 @@ def with_quotes(report: Report, texts: Mapping[str, str] = {}) -> Report:
     def quoted(result: Result) -> Result:
         if not (where := result.location) or where.text:
             return result
-        return result._replace(location=where._replace(text=quoted_line(lines(where.file), where.line)))
+        below = enumerate(lines(where.file)[where.line - 1 : where.line + _LONGEST_VALUE], where.line)
+        line = next((at for at, text in below if where.near in text.partition("# ")[0]), where.line)
+        return result._replace(location=where._replace(line=line, text=quoted_line(lines(where.file), line)))
 
     return report._replace(results=tuple(map(quoted, report.results)))

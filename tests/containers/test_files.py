@@ -209,7 +209,10 @@ def test_compose_variables_files_anchors_and_extends(container):
     ids=["windows", "comments", "numbers", "json"],
 )
 def test_a_file_as_people_save_it(container, content):
-    assert container.file(content, name="saved") == container.file(POD)
+    saved, plain = container.file(content, name="saved"), container.file(POD)
+    for result in (*saved["results"], *plain["results"]):
+        result.pop("location", None)
+    assert saved == plain
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))

@@ -27,13 +27,20 @@ def _nodes_named(command: Sequence[str], variables: Mapping[str, str]) -> int | 
     return positive(found[1] if found else variables.get("NNODES"))
 
 
+def read_own_job(config: Container) -> tuple[Job, dict[str, str]]:
+    """The job as the container's command describes it, and its ranks' variables."""
+    command, variables = without_preflight(config.command), {**config.variables, **config.launcher_variables}
+    if not unwrap(command, variables).launcher:
+        variables = config.variables
+    # A launcher's own files cannot be looked for in the image, so they may be there.
+    return read_job(command, variables, lambda _: True)
+
+
 def read_container_job(config: Container) -> tuple[Job, dict[str, str]]:
-    """The job, and its ranks' variables."""
+    """The job with what the workload says of it, and its ranks' variables."""
     command = without_preflight(config.command)
     launch = unwrap(command, config.variables)
-    variables = {**config.launcher_variables, **config.variables} if launch.launcher == "torchrun" else config.variables
-    # A launcher's own files cannot be looked for in the image, so they may be there.
-    job, variables = read_job(command, variables, lambda _: True)
+    job, variables = read_own_job(config)
     guessed = set(job.guessed)
     if not launch.launcher and (config.nodes or 1) == 1 and (named := _nodes_named(command, variables)):
         config = config._replace(nodes=named, guessed=(*config.guessed, "nodes"))

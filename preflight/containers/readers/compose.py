@@ -5,16 +5,21 @@ from __future__ import annotations
 import os.path
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from preflight.containers.config import Container
 from preflight.containers.readers.documents import load, substituted
 from preflight.containers.readers.engine_options import read_options
 from preflight.containers.readers.env_file import read_dotenv
 from preflight.containers.readers.inspection import device_request, is_long, option_of, with_colons
+from preflight.containers.readers.templates import line_of
+from preflight.containers.whole_job import references
+from preflight.containers.whole_job.service_names import ServiceNames, last_set, networks_of
+from preflight.facts.container import Workload
 from preflight.syntax.documents import Field
 from preflight.syntax.options import Option, Options, boolean
-from preflight.syntax.words import UNKNOWN
+from preflight.syntax.words import UNKNOWN, part_of
 from preflight.text import listed
 from preflight.text.errors import InputError
 
@@ -96,13 +101,18 @@ def read_compose(documents: Sequence[Field], caller: Mapping[str, str]) -> Itera
         aliases = (each.at(key).text() for each in services.values() for key in ("hostname", "container_name"))
         neighbours = frozenset((*services, *aliases) if len(services) > 1 else ())
         unread = _unread_override(document, given)
-        for name, service in services.items():
-            if name in overrides and _is_partial(service):
-                continue
-            layers = [(service, document), *overrides.get(name, ())]
-            lineage = [each for layer in layers for each in _lineage(*layer)]
+        layered = {
+            name: [(service, document), *overrides.get(name, ())]
+            for name, service in services.items()
+            if not (name in overrides and _is_partial(service))
+        }
+        lineages = {name: [each for layer in layers for each in _lineage(*layer)] for name, layers in layered.items()}
+        names = ServiceNames(lineages, partial(_interpolate, variables=variables), bool(document.at("include").value))
+        for name, lineage in lineages.items():
+            layers = layered[name]
             config = _service(name, lineage, variables)._replace(file=document.file, neighbours=neighbours)
             config = _with_network(config, lineage, document)._replace(unread=unread or _strange_key(lineage))
+            config = config._replace(replicas=names.replicas(name, is_private=not config.wide_network))
             if len(layers) > 1:
                 config = config.noting(f"judged with what {listed(each.file for each, _ in layers[1:])} adds to it")
             if document.at("include").value:
@@ -141,7 +151,7 @@ def _strange_key(lineage: list[Field]) -> str:
 def _with_network(config: Container, lineage: list[Field], document: Field) -> Container:
     """The file says what its networks are, unless they are made elsewhere."""
     is_swarm = any(_generic(each) or each.at("deploy", "placement").value for each in lineage)
-    names = [name for each in lineage for name in _networks(each)]
+    names = [name for each in lineage for name in networks_of(each)]
     wide = ""
     for name in names or ["default"]:
         network = document.at("networks", name)
@@ -154,11 +164,6 @@ def _with_network(config: Container, lineage: list[Field], document: Field) -> C
     if words & config.neighbours - {config.subject.name} or any(each.at("depends_on").value for each in lineage):
         config = config._replace(network_gives=config.network_gives or "the names of the other services")
     return config._replace(wide_network=wide, network_gives=config.network_gives or f"the network {wide}" * bool(wide))
-
-
-def _networks(service: Field) -> list[str]:
-    networks = service.at("networks")
-    return list(networks.entries()) if is_long(networks) else networks.texts()
 
 
 def _beside(field: Field, path: str) -> str:
@@ -224,27 +229,32 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
     config = read_options("docker", options, variables)
     for resource in (each for service in lineage for each in _generic(service) if not _counts_gpus(each)):
         config = config.with_unfamiliar(resource.at("kind").text())
-    command = [
-        word
-        for key in ("entrypoint", "command")
-        for word in next((_words(each.at(key), variables) for each in reversed(lineage) if each.at(key).value), [])
-    ]
+    parts = [last_set(lineage, key) for key in ("entrypoint", "command")]
+    command = [word for part in parts for word in _words(part, lambda text: _interpolate(text, variables))]
+    fixed = [name for name, value in config.variables.items() if UNKNOWN not in value]
+    unexpanded = references.in_service([word for part in parts for word in _words(part, _as_written)], fixed, variables)
     notes = [note.replace("--shm-size", "shm_size").replace("--ipc=host", "ipc: host") for note in config.notes]
     return config._replace(
-        subject=config.subject._replace(name=name, dialect="compose"),
+        subject=config.subject._replace(name=part_of(line_of(lineage[-1]), name), dialect="compose"),
         command=tuple(command),
         guessed=guessed,
+        workload=Workload(unexpanded),
         doubts={**config.doubts, **doubts},
         notes=(*notes, *(f"the env_file {file} is not here, so its variables are not known" for file in missing)),
         prepared_by="an env_file that is not here" * bool(missing),
     )
 
 
-def _words(field: Field, variables: Mapping[str, str]) -> list[str]:
+def _as_written(text: str) -> str:
+    """But for what has a default, whose braces may hold spaces and quotes."""
+    return part_of(text, re.sub(_REFERENCE, lambda found: UNKNOWN if found[3] else found[0], text))
+
+
+def _words(field: Field, expand: Callable[[str], str]) -> list[str]:
     if isinstance(field.value, list):
-        return [_interpolate(word, variables) for word in field.texts()]
+        return [expand(word) for word in field.texts()]
     try:
-        return shlex.split(_interpolate(field.text(), variables))
+        return [part_of(field.text(), word) for word in shlex.split(expand(field.text()))]
     except ValueError as error:
         raise InputError(f"{field.place} cannot be split into words: {error}") from None
 
@@ -253,7 +263,7 @@ def _options(service: Field) -> Iterator[Option]:
     for key, name in _OPTION_OF.items():
         field = service.at(*key.split("."))
         yield from (option_of(name, value, field) for value in field.texts())
-    yield from (option_of("network", name, service.at("networks")) for name in _networks(service))
+    yield from (option_of("network", name, service.at("networks")) for name in networks_of(service))
     for port in service.at("ports").one_or_more():
         yield option_of("publish", with_colons(port, "host_ip", "published", "target"), port)
     for resource in _generic(service):

@@ -13,6 +13,7 @@ from preflight.containers.readers.compose import is_compose, read_compose
 from preflight.containers.readers.documents import label, read_text
 from preflight.containers.readers.inspection import is_inspection, read_inspection
 from preflight.containers.readers.workloads import is_object, read_objects
+from preflight.containers.whole_job.nodes import as_whole_jobs
 from preflight.syntax.documents import Field, parse
 from preflight.text import listed
 from preflight.text.errors import InputError
@@ -28,8 +29,6 @@ def read_files(paths: Sequence[str], caller: Mapping[str, str], name: str | None
     documents = {label(file): documents_of(read_text(file), file) for file in given}
     configs = containers_of(list(chain(*documents.values())), caller)
     where = listed(map(label, paths))
-    if len(configs) > MOST_CONTAINERS:
-        raise InputError(f"{where} has more than the limit of {MOST_CONTAINERS:,} containers")
     if not configs:
         _refuse(where, list(chain(*documents.values())))
     foreign = [file for file, held in documents.items() if not any(map(is_read, held))]
@@ -101,7 +100,10 @@ def containers_of(documents: list[Field], caller: Mapping[str, str]) -> list[Con
         read_compose(list(filter(is_compose, documents)), caller),
         read_objects(list(filter(is_object, documents))),
     )
-    return list(islice(found, MOST_CONTAINERS + 1))
+    configs = list(islice(found, MOST_CONTAINERS + 1))
+    if len(configs) > MOST_CONTAINERS:
+        raise InputError(f"{configs[-1].file} passes the limit of {MOST_CONTAINERS:,} containers")
+    return as_whole_jobs(configs)
 
 
 def _in_its_file(config: Container) -> Container:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from preflight.containers.config import IMEX_NODES, RDMA_NODES, SHM, Container, Gpus, Mount, capability_name, clean_path
 from preflight.containers.readers import units
 from preflight.containers.readers.documents import substituted
 from preflight.containers.readers.engine_options import named_gpus
-from preflight.facts.container import EFA_RESOURCE
+from preflight.containers.readers.templates import Pod, is_unexpanded
+from preflight.containers.whole_job import references
+from preflight.facts.container import EFA_RESOURCE, Flaw
 from preflight.facts.node import Limit
 from preflight.findings.results import Subject
 from preflight.syntax.documents import Field
 from preflight.syntax.options import boolean
-from preflight.syntax.words import UNKNOWN
+from preflight.syntax.words import UNKNOWN, part_of
 from preflight.text import size
 
 T = TypeVar("T")
@@ -46,37 +49,9 @@ _BYPASS = (
 )
 
 
-class Pod(NamedTuple):
-    # with metadata and spec
-    template: Field
-    label: str
-    # None where the count is a variable
-    nodes: int | None = 1
-    # its part in the workload, such as Worker
-    role: str = ""
-    is_one_job: bool = True
-    is_training: bool = False
-    tasks_per_node: int | None = None
-    launcher_variables: dict[str, str] = {}
-    passed_variables: dict[str, str] = {}
-    # why a part of the spec cannot be seen
-    unseen: str = ""
-    # what may change any part of it
-    unread: str = ""
-
-    @property
-    def containers(self) -> list[Field]:
-        return self.template.at("spec", "containers").items()
-
-    @property
-    def asks_for_gpus(self) -> bool:
-        names = (name for each in self.containers for name in _resources(each))
-        return any(re.fullmatch(_GPU_RESOURCE, name) or "gpu" in name for name in names)
-
-
-def is_unexpanded(field: Field) -> bool:
-    """Whether it is left for envsubst or a person to fill in."""
-    return bool(re.search(r"\$|^<.*>$|^__\w+__$", field.text()))
+def asks_for_gpus(pod: Pod) -> bool:
+    names = (name for each in pod.containers for name in _resources(each))
+    return any(re.fullmatch(_GPU_RESOURCE, name) or "gpu" in name for name in names)
 
 
 def _if_filled_in(field: Field, parse: Callable[[str], T]) -> T | None:
@@ -93,23 +68,26 @@ def _resources(container: Field) -> dict[str, Field]:
 def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
     spec = pod.template.at("spec")
     for container in pod.containers:
-        variables, prepared_by = _variables(container, config_maps)
-        variables.update(
-            {name: re.sub(_SHELL_VARIABLE, UNKNOWN, value) for name, value in pod.passed_variables.items()}
-        )
+        variables, prepared_by = _variables(container, config_maps, pod.naming.first_variables, pod.namespace)
+        variables.update({name: _unless_filled_in(value) for name, value in pod.passed_variables.items()})
+        given = {**pod.naming.first_variables, **pod.naming.variables}
+        if references.INDEX in variables:
+            # The Job controller alone leaves a container's own variable in place.
+            given.pop(references.INDEX, None)
         is_multi_node_guess = pod.nodes is None or not (pod.is_one_job or _OF_A_GROUP & variables.keys())
         config = Container(
             "kubernetes",
             Subject(container.at("name").text(), "kubernetes", ((pod.label, pod.role),)),
             pod.template.file,
-            _command(container, variables),
+            _command(container, {**variables, **given}),
             variables,
             ipc="host" if _if_filled_in(spec.at("hostIPC"), boolean) else "private",
             renamed=bool(spec.at("hostname").value or spec.at("hostAliases").value),
             nodes=2 if pod.nodes is None else pod.nodes,
             guessed=("nodes",) * (is_multi_node_guess and pod.nodes != 1),
             tasks_per_node=pod.tasks_per_node,
-            launcher_variables=pod.launcher_variables,
+            launcher_variables=given,
+            workload=pod.mpirun._replace(unexpanded=_unexpanded(pod, container, config_maps)),
             passed_variables=tuple(pod.passed_variables),
             scheduled=True,
             is_training=pod.is_training,
@@ -128,7 +106,31 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
         yield config
 
 
-def _variables(container: Field, config_maps: Mapping[str, Field]) -> tuple[dict[str, str], str]:
+def _unexpanded(pod: Pod, container: Field, config_maps: Mapping[str, Field]) -> Flaw | None:
+    naming, before, is_open = pod.naming, set(pod.naming.first_variables), not pod.naming.is_known
+    for source in container.at("envFrom").items():
+        entries = config_maps.get(source.at("configMapRef", "name").text())
+        before.update(source.at("prefix").text() + key for key in (entries.entries() if entries else ()))
+        is_open = is_open or entries is None
+    marks = (container.at("image"), pod.resource.at("metadata", "name"), *_resources(container).values())
+    is_template = pod.nodes is None or any("$" in each.text() for each in marks)
+    advice = naming.unnamed or naming.rank_advice
+    return references.in_pod(container, references.Known(before, naming.variables, is_open, is_template, advice))
+
+
+def command_of(container: Field, config_maps: Mapping[str, Field]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The command and the variables of a container that is not judged itself."""
+    variables, _ = _variables(container, config_maps, {}, "")
+    return _command(container, variables), variables
+
+
+def _unless_filled_in(text: str) -> str:
+    return part_of(text, re.sub(_SHELL_VARIABLE, UNKNOWN, text))
+
+
+def _variables(
+    container: Field, config_maps: Mapping[str, Field], first: Mapping[str, str], namespace: str
+) -> tuple[dict[str, str], str]:
     """The variables, and what may set others."""
     variables, prepared_by = {}, ""
     for source in container.at("envFrom").items():
@@ -141,9 +143,11 @@ def _variables(container: Field, config_maps: Mapping[str, Field]) -> tuple[dict
     for entry in container.at("env").items():
         name, reference = entry.at("name").text(), entry.at("valueFrom", "configMapKeyRef")
         if entry.at("valueFrom").value is None:
-            value = re.sub(_SHELL_VARIABLE, UNKNOWN, _expand(entry.at("value"), variables, UNKNOWN))
+            value = _unless_filled_in(_expand(entry.at("value"), ChainMap(variables, dict(first)), UNKNOWN))
         elif (config_map := config_maps.get(reference.at("name").text())) is not None:
             value = config_map.at(reference.at("key").text()).text()
+        elif entry.at("valueFrom", "fieldRef", "fieldPath").text() == "metadata.namespace":
+            value = _unless_filled_in(namespace) or "default"
         else:
             value = UNKNOWN
         variables[name] = value
@@ -164,9 +168,9 @@ def _expand(field: Field, variables: Mapping[str, str], unknown: str | None) -> 
 def _command(container: Field, variables: Mapping[str, str]) -> tuple[str, ...]:
     words: list[str] = []
     for field in (*container.at("command").one_or_more(), *container.at("args").one_or_more()):
-        is_script = bool(words and re.fullmatch(r"-[a-z]*c[a-z]*", words[-1]))
+        is_script = any(re.fullmatch(r"-[a-z]*c[a-z]*", each) for each in words[-1 - (words[-1:] == ["--"]) :])
         word = _expand(field, variables, None if is_script else UNKNOWN)
-        words.append(word if is_script else re.sub(_SHELL_VARIABLE, UNKNOWN, word))
+        words.append(word if is_script else _unless_filled_in(word))
     return tuple(words)
 
 

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from preflight.containers.config import Container
-from preflight.containers.readers import units
-from preflight.containers.readers.pods import Pod, is_unexpanded, read_pod
-from preflight.job.spreaders import passed_in_script
+from preflight.containers.readers import kubeflow
+from preflight.containers.readers.pods import asks_for_gpus, read_pod
+from preflight.containers.readers.templates import Naming, Pod, as_text, combined, copies, count, kind_of, name_of
+from preflight.containers.whole_job.cluster_names import ClusterNames
+from preflight.containers.whole_job.references import INDEX
+from preflight.containers.whole_job.replicas import Replicas
 from preflight.syntax.documents import Field
-from preflight.syntax.options import boolean
-from preflight.syntax.words import UNKNOWN
+from preflight.syntax.words import UNKNOWN, part_of
 
-_PLAIN = ("Job", "StatefulSet", "Deployment", "ReplicaSet", "DaemonSet", "PodTemplate")
+_PLAIN = ("Deployment", "ReplicaSet", "DaemonSet", "PodTemplate")
 _RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime")
-_OPERATOR_SETS = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR")
-_TRAINER = "node"
-_STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
-_TRAIN_JOB_KEYS = """
-    runtimeRef trainer initializer labels annotations suspend managedBy activeDeadlineSeconds ttlSecondsAfterFinished
-    datasetConfig modelConfig podSpecOverrides podTemplateOverrides runtimePatches
-""".split()
 _MUTATING = ("PodDefault", "PodPreset", "MutatingWebhookConfiguration", "MutatingAdmissionPolicy", "Assign")
 _OF_KUSTOMIZE = ("patches", "components", "replacements", "replicas", "transformers")
 
@@ -36,117 +31,223 @@ def read_objects(documents: Sequence[Field]) -> Iterator[Container]:
     objects = [each for document in documents for each in _unlisted(document)]
     config_maps = _by_file(objects, ("ConfigMap",), "data")
     runtimes = _by_file(objects, _RUNTIMES, "spec")
-    used = {each.at("spec", "runtimeRef", "name").text() for each in objects if _kind(each) == "TrainJob"}
+    used = {each.at("spec", "runtimeRef", "name").text() for each in objects if kind_of(each) == "TrainJob"}
     changer = next(filter(_changes_pods, objects), None)
-    unread = f"the {_kind(changer)} in {changer.file} may change the pod" if changer else ""
-    for each in objects:
-        if not (_kind(each) in _RUNTIMES and _name(each) in used) and not _changes_pods(each):
-            for pod in _pods(each, runtimes[each.file]):
-                yield from read_pod(pod._replace(unread=pod.unread or unread), config_maps[each.file])
+    unread = f"the {kind_of(changer)} in {changer.file} may change the pod" if changer else ""
+    pods = [
+        pod._replace(unread=pod.unread or unread)
+        for each in objects
+        if not (kind_of(each) in _RUNTIMES and name_of(each) in used) and not _changes_pods(each)
+        for pod in _pods(each, runtimes[each.file], config_maps[each.file])
+    ]
+    names = ClusterNames(pods, [each for each in objects if kind_of(each) == "Service"])
+    for pod in pods:
+        naming = pod.naming
+        replicas = Replicas(
+            pod.label,
+            naming.replicas,
+            naming.counted_by,
+            partial(names.look_up, pod),
+            pod.namespace,
+            naming.is_whole,
+            naming.rank_advice,
+            naming.master,
+            naming.bounds[-1] if naming.bounds else None,
+        )
+        # What an unknown operator makes of its pods cannot be told.
+        is_judged = naming.is_known or naming.is_whole
+        for config in read_pod(pod, config_maps[pod.resource.file]):
+            yield config._replace(replicas=replicas if is_judged else None)
 
 
 def _by_file(objects: Sequence[Field], kinds: Sequence[str], key: str) -> dict[str, ChainMap[str, Field]]:
     anywhere: dict[str, Field] = {}
     found = {each.file: ChainMap({}, anywhere) for each in objects}
     for each in objects:
-        if _kind(each) in kinds:
-            found[each.file][_name(each)] = anywhere[_name(each)] = each.at(key)
+        if kind_of(each) in kinds:
+            found[each.file][name_of(each)] = anywhere[name_of(each)] = each.at(key)
     return found
 
 
 def _changes_pods(resource: Field) -> bool:
-    if _kind(resource) == "Kustomization":
+    if kind_of(resource) == "Kustomization":
         return any(key.startswith(_OF_KUSTOMIZE) for key in resource.entries())
-    if _kind(resource) in ("ClusterPolicy", "Policy"):
+    if kind_of(resource) in ("ClusterPolicy", "Policy"):
         return any(rule.at("mutate").value for rule in resource.at("spec", "rules").items())
-    return _kind(resource) in _MUTATING
+    return kind_of(resource) in _MUTATING
 
 
 def _unlisted(document: Field) -> Iterator[Field]:
-    if not _kind(document).endswith("List"):
+    if not kind_of(document).endswith("List"):
         yield document
         return
     for item in document.at("items").items():
         # The API's own lists leave out each item's kind.
-        yield item if _kind(item) else item._replace(value={**(item.value or {}), "kind": _kind(document)[:-4]})
+        yield item if kind_of(item) else item._replace(value={**(item.value or {}), "kind": kind_of(document)[:-4]})
 
 
-def _kind(resource: Field) -> str:
-    return resource.at("kind").text()
-
-
-def _name(resource: Field) -> str:
-    return resource.at("metadata", "name").text() or resource.at("metadata", "generateName").text()
-
-
-def _count(field: Field, default: int = 1) -> int | None:
-    """None where it is a variable."""
-    if is_unexpanded(field):
-        return None
-    count = field.read(units.natural)
-    return default if count is None else count
-
-
-def _combined(counts: Sequence[int | None], combine: Callable[[list[int]], int] = sum) -> int | None:
-    known = [count for count in counts if count is not None]
-    return combine(known) if len(known) == len(counts) else None
-
-
-def _parallel_pods(job: Field) -> int | None:
-    limits = [_count(job.at("parallelism"))]
-    return _combined(limits + [_count(job.at("completions"))] * (job.at("completions").value is not None), min)
-
-
-def _can_meet(spec: Field) -> bool:
-    """Other replicas are as likely to be servers, or the runs of a sweep, that never meet."""
-    return spec.at("completionMode").text() == "Indexed" and bool(spec.at("template", "spec", "subdomain").value)
-
-
-def _pods(resource: Field, runtimes: Mapping[str, Field]) -> Iterator[Pod]:
-    kind = _kind(resource)
-    label = f"{kind} {_name(resource)}".strip()
+def _pods(resource: Field, runtimes: Mapping[str, Field], config_maps: Mapping[str, Field]) -> Iterator[Pod]:
+    kind, name = kind_of(resource), name_of(resource)
     if kind == "Pod":
-        yield Pod(resource, label)
+        yield Pod(resource, resource, naming=Naming(stem=resource.at("spec", "hostname").text()))
+    elif kind == "Job" and resource.at("spec", "tasks").value:
+        yield from _as_one_job(_volcano_tasks(resource))
+    elif kind == "Job":
+        yield _job(resource, resource.at("spec"), name)
     elif kind == "CronJob":
-        job = resource.at("spec", "jobTemplate", "spec")
-        yield Pod(job.at("template"), label, _parallel_pods(job), is_one_job=_can_meet(job))
+        yield _job(resource, resource.at("spec", "jobTemplate", "spec"), "")
+    elif kind == "StatefulSet":
+        yield _stateful_set(resource)
     elif kind in _PLAIN:
         spec = resource if kind == "PodTemplate" else resource.at("spec")
-        nodes = _parallel_pods(spec) if kind == "Job" else _count(spec.at("replicas"))
-        if spec.at("tasks").value:
-            yield from _as_one_job(_roles({each.at("name").text(): each for each in spec.at("tasks").items()}, label))
-        else:
-            yield Pod(spec.at("template"), label, nodes, is_one_job=_can_meet(spec))
+        naming = copies(spec.at("replicas"))
+        naming = naming._replace(
+            replicas=None if kind == "DaemonSet" else naming.replicas,
+            stem=spec.at("template", "spec", "hostname").text(),
+            unnamed="Use a StatefulSet or an Indexed Job, whose pods are numbered.",
+        )
+        yield Pod(spec.at("template"), resource, count(spec.at("replicas")), naming, is_one_job=False)
     elif kind == "JobSet":
-        yield from _job_set(resource.at("spec"), label)
+        yield from _as_one_job(_job_set(resource))
     elif kind == "LeaderWorkerSet":
-        group = resource.at("spec", "leaderWorkerTemplate")
-        for role in ("leader", "worker"):
-            yield Pod(group.at(f"{role}Template"), label, _count(group.at("size")), role=role)
-    elif kind == "PyTorchJob":
-        spec = resource.at("spec")
-        ranks = spec.at("nprocPerNode").text() or spec.at("elasticPolicy", "nProcPerNode").text()
-        roles = list(_roles(spec.at("pytorchReplicaSpecs").entries(), label))
-        nodes = _combined([pod.nodes for pod in roles])
-        yield from (pod._replace(nodes=nodes, launcher_variables=_torchrun_variables(nodes, ranks)) for pod in roles)
+        yield from _leader_and_workers(resource)
+    elif kind in kubeflow.REPLICA_SPECS:
+        yield from kubeflow.replica_roles(resource, kind)
     elif kind == "MPIJob":
-        yield _mpi_workers(resource.at("spec"), label)
+        yield kubeflow.mpi_workers(resource, config_maps)
     elif kind == "TrainJob":
-        yield _train_job(resource.at("spec"), label, runtimes)
+        yield kubeflow.train_job(resource, runtimes)
     else:
-        yield from _of_an_operator(resource, label)
+        yield from _of_an_operator(resource)
 
 
-def _of_an_operator(resource: Field, label: str) -> Iterator[Pod]:
+def _job(resource: Field, spec: Field, name: str, default_mode: str = "") -> Pod:
+    parallel, completions = copies(spec.at("parallelism")), copies(spec.at("completions"))
+    has_completions = spec.at("completions").value is not None
+    nodes = combined([parallel.replicas] + [completions.replicas] * has_completions, min)
+    naming = completions if has_completions and nodes != parallel.replicas else parallel
+    if has_completions and completions.replicas == parallel.replicas:
+        naming = naming._replace(counted_by=part_of(naming.counted_by, "parallelism` and `completions"))
+    labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), name or UNKNOWN)
+    labels |= dict.fromkeys(("controller-uid", "batch.kubernetes.io/controller-uid"), UNKNOWN)
+    naming = naming._replace(replicas=nodes, labels=labels)
+    mode = spec.at("completionMode").text() or default_mode
+    if mode == "Indexed" or "$" in mode:
+        naming = naming._replace(
+            stem=name,
+            bounds=(completions.replicas if has_completions else nodes,),
+            labels={**labels, "batch.kubernetes.io/job-completion-index": UNKNOWN},
+            variables={INDEX: UNKNOWN},
+            is_whole=has_completions and completions.replicas != 1,
+            rank_advice=f"Take the node rank from the pod's index: $({INDEX}).",
+        )
+    else:
+        advice = "Set `completionMode: Indexed` in the Job's spec, with as many `completions` as pods."
+        naming = naming._replace(stem=spec.at("template", "spec", "hostname").text(), unnamed=advice)
+    pod = Pod(spec.at("template"), resource, nodes, naming)
+    # Other replicas are as likely to be servers, or the runs of a sweep, that never meet.
+    return pod._replace(is_one_job=mode == "Indexed" and bool(pod.subdomain))
+
+
+def _stateful_set(resource: Field) -> Pod:
+    spec = resource.at("spec")
+    naming = copies(spec.at("replicas"))
+    naming = naming._replace(
+        stem=name_of(resource),
+        bounds=(None if spec.at("ordinals").value else naming.replicas,),
+        subdomain=spec.at("serviceName").text(),
+        subdomain_key="`serviceName: {}` in the StatefulSet's spec",
+        labels=dict.fromkeys(("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"), UNKNOWN),
+        is_whole=naming.replicas != 1,
+        rank_advice="Take the node rank from the pod's label apps.kubernetes.io/pod-index, with a `fieldRef`.",
+    )
+    return Pod(spec.at("template"), resource, naming.replicas, naming, is_one_job=False)
+
+
+def _job_set(resource: Field) -> Iterator[Pod]:
+    name, network = name_of(resource), resource.at("spec", "network")
+    has_names = network.at("enableDNSHostnames").text().lower() != "false"
+    for job in resource.at("spec", "replicatedJobs").items():
+        role, jobs = job.at("name").text(), copies(job.at("replicas"))
+        pod = _job(resource, job.at("template", "spec"), "", "Indexed")
+        naming = pod.naming
+        nodes = combined([jobs.replicas, pod.nodes], lambda counts: counts[0] * counts[1])
+        if naming.bounds:
+            naming = naming._replace(stem=f"{name}-{role}", bounds=(jobs.replicas, *naming.bounds))
+        if naming.bounds[1:] == (1,):
+            # Each of its Jobs counts from 0.
+            advice = "Take the node rank from the pod's label jobset.sigs.k8s.io/job-index, with a `fieldRef`."
+            naming = naming._replace(variables={INDEX: "0"}, counted_by=jobs.counted_by, rank_advice=advice)
+        if has_names:
+            naming = naming._replace(subdomain=network.at("subdomain").text() or name or "$", services="headless")
+        else:
+            naming = naming._replace(subdomain_key="`enableDNSHostnames: true` in the JobSet's `network`")
+        naming = naming._replace(replicas=nodes, is_whole=True)
+        yield pod._replace(nodes=nodes, naming=naming, role=role, is_one_job=True)
+
+
+def _leader_and_workers(resource: Field) -> Iterator[Pod]:
+    """One group stands for all."""
+    name, group = name_of(resource), resource.at("spec", "leaderWorkerTemplate")
+    size, has_leader = copies(group.at("size")), group.at("leaderTemplate").value is not None
+    is_unique = resource.at("spec", "networkConfig", "subdomainPolicy").text() == "UniquePerReplica"
+    subdomain = name + "-0" * is_unique
+    master = f"{name}-0.{subdomain}"
+    workers = combined([size.replicas, -has_leader])
+    for role, replicas, bounds in (("leader", 1, (None,)), ("worker", workers, (None, None))):
+        variables = {"LWS_LEADER_ADDRESS": master, "LWS_GROUP_SIZE": as_text(size.replicas)}
+        naming = size._replace(
+            replicas=replicas,
+            stem=name,
+            bounds=bounds,
+            subdomain=subdomain,
+            services="headless",
+            first_variables={**variables, "LWS_WORKER_INDEX": "0" if role == "leader" else UNKNOWN},
+            is_whole=True,
+            rank_advice="Take the node rank from the pod's index: $(LWS_WORKER_INDEX).",
+            master=master * (size.replicas != 1),
+        )
+        yield Pod(group.at(f"{role}Template"), resource, size.replicas, naming, role=role)
+
+
+def _volcano_tasks(resource: Field) -> Iterator[Pod]:
+    """Its plugins give the pods their names, and variables that are not followed here."""
+    name, spec = name_of(resource), resource.at("spec")
+    plugins = spec.at("plugins").entries()
+    # The webhook adds `svc` to these.
+    has_names = bool({"svc", "pytorch", "tensorflow", "mpi", "ray"} & plugins.keys())
+    for task in spec.at("tasks").items():
+        role, pod = task.at("name").text(), task.at("template", "spec")
+        naming = copies(task.at("replicas"))
+        naming = naming._replace(
+            stem=pod.at("hostname").text() or f"{name}-{role}",
+            bounds=() if pod.at("hostname").value else (naming.replicas,),
+            subdomain=pod.at("subdomain").text() or name * has_names,
+            subdomain_key="`plugins: {{svc: []}}` in the Job's spec",
+            services="headless" * (has_names and pod.at("subdomain").text() in ("", name)),
+            dns_policy="ClusterFirstWithHostNet",
+            variables=dict.fromkeys(("VC_TASK_INDEX", "VK_TASK_INDEX") * ("env" in plugins), UNKNOWN),
+            is_known=False,
+            is_whole=True,
+            rank_advice="Take the node rank from $(RANK) of the `pytorch` plugin, or $(VC_TASK_INDEX) of `env`.",
+        )
+        if "pytorch" in plugins:
+            given = dict.fromkeys(("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"), UNKNOWN)
+            naming = naming._replace(variables={**naming.variables, **given})
+        yield Pod(task.at("template"), resource, naming.replicas, naming, role=role, is_training=True)
+
+
+def _of_an_operator(resource: Field) -> Iterator[Pod]:
     """Pod templates look alike in every kind. KubeRay, for one, then adds a /dev/shm of its own."""
-    unseen = f"the operator of a {_kind(resource)} may change its pods"
+    unseen = f"the operator of a {kind_of(resource)} may change its pods"
     waiting = [resource]
     for field in waiting:
         if isinstance(field.value, list):
             waiting += field.items()
         elif isinstance(field.value, dict) and _is_template(field.value.get("template")):
-            key, nodes = field.path.rpartition(".")[2], _count(field.at("replicas"))
-            yield Pod(field.at("template"), label, nodes, role=key * (key != "spec"), is_one_job=False, unseen=unseen)
+            key, nodes = field.path.rpartition(".")[2], count(field.at("replicas"))
+            pod = Pod(field.at("template"), resource, nodes, Naming(nodes, is_known=False), key * (key != "spec"))
+            yield pod._replace(is_one_job=False, unseen=unseen)
         elif isinstance(field.value, dict):
             waiting += field.entries().values()
 
@@ -156,107 +257,8 @@ def _is_template(value: object) -> bool:
     return isinstance(spec, dict) and isinstance(spec.get("containers"), list)
 
 
-def _roles(roles: dict[str, Field], label: str) -> Iterator[Pod]:
-    for name, role in roles.items():
-        yield Pod(role.at("template"), label, _count(role.at("replicas")), role=name, is_training=True)
-
-
-def _job_set(spec: Field, label: str) -> Iterator[Pod]:
-    return _as_one_job(
-        Pod(
-            job.at("template", "spec", "template"),
-            label,
-            _combined([_count(job.at("replicas")), _parallel_pods(job.at("template", "spec"))], lambda n: n[0] * n[1]),
-            role=job.at("name").text(),
-        )
-        for job in spec.at("replicatedJobs").items()
-    )
-
-
 def _as_one_job(roles: Iterable[Pod]) -> Iterator[Pod]:
     """A leader and its workers are one job; a driver without GPUs is none of its nodes."""
     pods = list(roles)
-    nodes = _combined([pod.nodes for pod in pods if pod.asks_for_gpus])
-    return (pod._replace(nodes=nodes) if pod.asks_for_gpus else pod for pod in pods)
-
-
-def _torchrun_variables(nodes: int | None, ranks: str) -> dict[str, str]:
-    known = {"PET_NNODES": str(nodes or ""), "PET_NPROC_PER_NODE": "" if "$" in ranks else ranks}
-    return {name: known.get(name) or UNKNOWN for name in _OPERATOR_SETS}
-
-
-def _mpi_workers(spec: Field, label: str) -> Pod:
-    """The launcher only runs mpirun, which hands the variables after -x to the workers' ranks."""
-    launchers = spec.at("mpiReplicaSpecs", "Launcher", "template", "spec", "containers").items()
-    words = " ".join(word for each in launchers for key in ("command", "args") for word in each.at(key).texts()).split()
-    worker = spec.at("mpiReplicaSpecs", "Worker")
-    counts = [_count(worker.at("replicas")), int(bool(spec.at("runLauncherAsWorker").read(boolean)))]
-    return Pod(
-        worker.at("template"),
-        label,
-        _combined(counts),
-        role="Worker",
-        is_training=True,
-        tasks_per_node=_count(spec.at("slotsPerWorker")),
-        passed_variables=passed_in_script(words),
-    )
-
-
-def _train_job(spec: Field, label: str, runtimes: Mapping[str, Field]) -> Pod:
-    """The pod is its runtime's, with the trainer's fields and each patch laid over it."""
-    wanted, trainer, nothing = spec.at("runtimeRef", "name").text(), spec.at("trainer"), spec._replace(value=None)
-    runtime = runtimes.get(wanted, nothing)
-    jobs = _replicated_jobs(runtime)
-    labelled = (name for name, job in jobs.items() if job.at("metadata", "labels", _STEP_LABEL).text() == "trainer")
-    role = _TRAINER if _TRAINER in jobs else next(labelled, _TRAINER)
-    own = {key: trainer.at(key).value for key in ("command", "args", "env")}
-    own["resources"] = trainer.at("resourcesPerNode").value
-    patches = [spec._replace(value={"spec": {"containers": [{"name": _TRAINER, **own}]}})]
-    patches += _for_job(spec.at("podTemplateOverrides"), role)
-    patches += (each._replace(value={"spec": each.value}) for each in _for_job(spec.at("podSpecOverrides"), role))
-    strange = [field for key, field in spec.entries().items() if key not in _TRAIN_JOB_KEYS]
-    for each in spec.at("runtimePatches").items():
-        patches.append(_replicated_jobs(each.at("trainingRuntimeSpec")).get(role, nothing).at("spec", "template"))
-        strange += (each.at(key) for key in each.entries() if key not in ("manager", "time", "trainingRuntimeSpec"))
-    policy = runtime.at("mlPolicy")
-    nodes = _count(trainer.at("numNodes") if trainer.at("numNodes").value else policy.at("numNodes"))
-    ranks = trainer.at("numProcPerNode").text() or policy.at("torch", "numProcPerNode").text()
-    return Pod(
-        reduce(_overlaid, patches, jobs.get(role, nothing).at("spec", "template"))._replace(file=spec.file),
-        label,
-        nodes,
-        is_training=True,
-        launcher_variables=_torchrun_variables(nodes, ranks),
-        unseen="" if role in jobs else f"the trainer's pod of the runtime {wanted} is not in the files",
-        unread=f"preflight does not know what {strange[0].path} does" if strange else "",
-    )
-
-
-def _replicated_jobs(runtime: Field) -> dict[str, Field]:
-    jobs = runtime.at("template", "spec", "replicatedJobs").items()
-    return {job.at("name").text(): job.at("template") for job in jobs}
-
-
-def _for_job(overrides: Field, name: str) -> list[Field]:
-    return [
-        each for each in overrides.items() if name in (job.at("name").text() for job in each.at("targetJobs").items())
-    ]
-
-
-def _overlaid(base: Field, changes: Field) -> Field:
-    """Mappings are merged by key and containers by name; other lists of named things grow, and the rest is replaced."""
-    merged = {key: each.value for key, each in base.entries().items()}
-    for key, change in changes.entries().items():
-        if key == "containers":
-            named = {each.at("name").text(): each for each in base.at(key).items()}
-            for each in change.items():
-                name = each.at("name").text()
-                named[name] = _overlaid(named.get(name, each._replace(value=None)), each)
-            merged[key] = [each.value for each in named.values()]
-        elif key in ("env", "volumes", "volumeMounts"):
-            merged[key] = [each.value for each in (*base.at(key).items(), *change.items())]
-        elif isinstance(change.value, dict) and isinstance(merged.get(key), dict):
-            merged[key] = _overlaid(base.at(key), change).value
-        elif change.value is not None:
-            merged[key] = change.value
-    return base._replace(value=merged)
+    nodes = combined([pod.nodes for pod in pods if asks_for_gpus(pod)])
+    return (pod._replace(nodes=nodes) if asks_for_gpus(pod) else pod for pod in pods)

@@ -11,6 +11,7 @@ from preflight.containers.projection.spec import spec_of
 from preflight.containers.readers.engine_defaults import EngineDefaults
 from preflight.containers.review.assumptions import unless_assumed, unless_unread
 from preflight.containers.review.fixes import effective
+from preflight.containers.review.locations import located
 from preflight.containers.review.notes import notes_on
 from preflight.engine.judge import judge
 from preflight.facts.node import Limits
@@ -64,7 +65,7 @@ class Reviewer(NamedTuple):
         subject = config.subject._replace(shares_shm=shares_hosts_shm(config))
         results = []
         for result in self._with_the_hosts_own(report):
-            check = self.checks[result.id]
+            check, result = self.checks[result.id], located(result, config)
             result = result._replace(fixes=revised(result.fixes, lambda fix: effective(fix, config, self.host)))
             if check.per_network and result.is_problem:
                 result = self._with_other_networks(result, config)

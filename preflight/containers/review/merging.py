@@ -27,7 +27,7 @@ def merged(reports: Sequence[Report], configs: Sequence[Container]) -> Report:
             # One finding serves all the containers that the same YAML would mend, and a node's fault is said once.
             is_own = result.is_problem and result.blame != "node"
             container = result.subject._replace(workloads=()) if is_own and result.subject else None
-            alike.setdefault((result._replace(subject=None), container), []).append(result)
+            alike.setdefault((result._replace(subject=None, location=None), container), []).append(result)
     return worst._replace(
         heading=(*worst.heading, counted(len(reports), "container")),
         results=worst_first([_for_all(results) for results in alike.values()]),

@@ -33,3 +33,5 @@ class Replicas(NamedTuple):
     rank_advice: str = ""
     # the name that its operator gives the master
     master: str = ""
+    # how many pods a Job runs in all
+    completions: int | None = None

@@ -1,0 +1,266 @@
+"""Counts the launchers that will meet, against what each of them is told."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from preflight.containers.config import Container
+from preflight.containers.projection.job import read_own_job
+from preflight.containers.whole_job.replicas import Master, Replicas
+from preflight.facts.container import Flaw
+from preflight.facts.job import Job
+from preflight.job.options import number
+from preflight.predict.rendezvous import names_loopback
+from preflight.syntax.words import part_of
+from preflight.text import counted
+
+# The options that say each thing, and then the variables.
+_NODES = "nnodes|num.machines", ("PET_NNODES", "WORLD_SIZE")
+_RANK = "node.rank|machine.rank", ("PET_NODE_RANK", "NODE_RANK", "RANK")
+_MASTER = (
+    "master.addr|rdzv.endpoint|main.process.ip|dist.init.addr",
+    ("PET_RDZV_ENDPOINT", "PET_MASTER_ADDR", "MASTER_ADDR"),
+)
+
+
+class Said(NamedTuple):
+    """Where a launcher is told something."""
+
+    # the option or variable; empty if there is none
+    name: str = ""
+    # from the line that holds its value
+    at: str = ""
+    # False where the script picks the value by a condition, or may set it unseen
+    is_sure: bool = True
+
+
+class Node(NamedTuple):
+    config: Container
+    replicas: Replicas
+    job: Job
+    # whether the command shows a launcher that waits for others of its kind
+    is_launcher: bool
+    nodes: Said
+    rank: Said
+    master: Said
+    # empty where it is not known
+    address: str
+
+    @property
+    def workload(self) -> tuple[str, str]:
+        return self.config.file, self.replicas.workload
+
+    @property
+    def meeting(self) -> object:
+        """The same for those that surely meet."""
+        if not self.address or names_loopback(self.job):
+            return id(self)
+        return (
+            self.config.file,
+            self.replicas.scope,
+            self.address,
+            self.job.master_port,
+            self.job.nnodes,
+            self.job.identity,
+        )
+
+    @property
+    def fixed_rank(self) -> int | None:
+        is_fixed = self.job.rendezvous in ("static", "env") and self.rank.is_sure
+        return self.job.node_rank if is_fixed else None
+
+
+def as_whole_jobs(configs: Sequence[Container]) -> list[Container]:
+    nodes = {id(config): _node(config, config.replicas) for config in configs if config.replicas}
+    everyone = list(nodes.values())
+    return [_judged(nodes[id(config)], everyone) if config.replicas else config for config in configs]
+
+
+def _node(config: Container, replicas: Replicas) -> Node:
+    job, variables = read_own_job(config)
+    is_launcher = job.described_by == "command" and not (job.spread_by or job.moved_by or job.launcher == "deepspeed")
+    nodes, rank, master = (_said(config, job, is_launcher, *each) for each in (_NODES, _RANK, _MASTER))
+    if is_launcher:
+        address = job.master_addr if master.is_sure else None
+    else:
+        variables = {**variables, **config.launcher_variables}
+        address = variables.get("MASTER_ADDR", replicas.master)
+        own = number(variables.get("NODE_RANK", variables.get("RANK")))
+        job = job._replace(rendezvous="env", node_rank=own, master_addr=address)
+    address = address if address and re.fullmatch(r"[\w.:-]{1,253}", address) else ""
+    return Node(config, replicas, job, is_launcher, nodes, rank, master, address)
+
+
+def _said(config: Container, job: Job, is_launcher: bool, flags: str, names: Sequence[str]) -> Said:
+    script = "\n".join(config.command)
+    for word in config.command if is_launcher else ():
+        if found := re.search(rf"(?m)^[^#\n]*?(--(?:{flags}))\b[= ]?(\S*)", word):
+            used = re.findall(r"\$[{(]?(\w+)", found[2])[:8]
+            is_chosen = re.search(r"\b(if|case|for|while)\b|\|\|", script) and any(
+                re.search(rf"\b{name}=", script) for name in used
+            )
+            values = (config.variables[name] for name in used if name in config.variables and f"{name}=" not in script)
+            at = next((part_of(value, "") for value in values), part_of(word, found[1]))
+            return Said(found[1], at, not is_chosen)
+    variables = {**config.variables, **config.launcher_variables}
+    name = next((name for name in names if name in variables and name.startswith("PET_") == is_launcher), "")
+    is_sure = not (job.prepared_by and (not name or f"{name}=" in script)) or (
+        bool(name) and not is_launcher and f"{name}=" not in script
+    )
+    return Said(name, part_of(variables.get(name, ""), ""), is_sure)
+
+
+def _judged(node: Node, everyone: Sequence[Node]) -> Container:
+    config, job, replicas = node.config, node.job, node.replicas
+    found = config.workload
+    if found.unexpanded or replicas.number == 0:
+        return config
+    meeting = node.meeting
+    peers = [each for each in everyone if each.address == node.address and each.meeting == meeting]
+    is_alone = node.is_launcher and job.nnodes == 1 and "nodes" not in job.guessed
+    master = Master()
+    if node.address and not is_alone and not re.fullmatch(r"localhost|[0-9.]+|.*:.*", node.address):
+        master = replicas.look_up(node.address, job.master_port)
+    lost = master.flaw
+    if lost and lost.at == node.address:
+        lost = lost._replace(at=node.master.at)
+    if lost and not node.is_launcher and job.prepared_by and not config.is_training:
+        lost = lost._replace(doubt=lost.doubt or f"{job.prepared_by} may name another master")
+    found = found._replace(lost_master=lost, shared_rank=_shared_rank(node, peers), loopback_master=_loopback(node))
+    if node.is_launcher and "nodes" not in job.guessed and node.nodes.is_sure:
+        if is_alone:
+            found = found._replace(separate_nodes=_separate(node, peers))
+        else:
+            found = found._replace(
+                too_few_nodes=_too_few(node, everyone, master), too_many_nodes=_too_many(node, peers)
+            )
+    return config._replace(workload=found)
+
+
+def _total(nodes: Sequence[Node]) -> int:
+    return sum(each.replicas.number or 0 for each in nodes)
+
+
+def _asked(node: Node) -> str:
+    job = node.job
+    return f"{node.nodes.name or '--nnodes'}={f'{job.min_nodes}:' * bool(job.min_nodes)}{job.nnodes}"
+
+
+def _noun(node: Node) -> str:
+    return "pod" if node.config.runtime == "kubernetes" else "container"
+
+
+def _too_few(node: Node, everyone: Sequence[Node], master: Master) -> Flaw | None:
+    """Whatever may be one of the job's launchers is counted."""
+    job, replicas = node.job, node.replicas
+    members = [
+        each
+        for each in everyone
+        if (
+            each.workload == node.workload
+            and (each.is_launcher or each.config.subject.workloads != node.config.subject.workloads)
+        )
+        or (
+            each.replicas.workload != replicas.workload
+            and (
+                each.config.file == node.config.file
+                or not (replicas.is_whole and master.workload in ("", replicas.workload))
+            )
+            and (
+                each.replicas.workload == master.workload
+                or (each.address and each.address.partition(".")[0] == node.address.partition(".")[0])
+                or (
+                    each.config.file == node.config.file and not each.address and (each.is_launcher or each.config.gpus)
+                )
+            )
+        )
+    ]
+    total = _total(members)
+    if total >= job.least_nodes or any(each.replicas.number is None for each in members):
+        return None
+    is_inside = bool(master.workload) or node.config.is_training
+    if total == 1 and not (is_inside and replicas.is_whole):
+        return None
+    if not (is_inside or replicas.is_whole):
+        return None
+    is_closed = is_inside and any(each.replicas.is_whole for each in members)
+    missing = job.least_nodes - total
+    # The workers' number is the one to raise.
+    grown = max(reversed(members), key=lambda each: each.replicas.number or 0)
+    fix = f"Write {node.nodes.name or '--nnodes'}={total}"
+    if grown.replicas.counted_by and (grown.fixed_rank is None or len(members) == 1):
+        fix += f", or raise `{grown.replicas.counted_by}` to {(grown.replicas.number or 0) + missing}"
+    observed = f"{_asked(node)}, and {counted(total, _noun(node))} running at once"
+    doubt = "" if is_closed else "the other nodes may be started elsewhere"
+    if replicas.counted_by == "parallelism" and (replicas.completions or 0) >= job.least_nodes:
+        return Flaw(observed, f"Set `parallelism: {replicas.completions}`.", replicas.counted_by, doubt)
+    return Flaw(observed, f"{fix}.", node.nodes.at, doubt)
+
+
+def _too_many(node: Node, peers: Sequence[Node]) -> Flaw | None:
+    total, job = _total(peers), node.job
+    if total <= job.nnodes or not node.address or names_loopback(job):
+        return None
+    ranks = [each.fixed_rank for each in peers]
+    if None not in ranks and max(filter(None, ranks), default=0) >= job.nnodes:
+        # That node's own rank is the plainer finding.
+        return None
+    doubt = "the others may be meant as spares" if job.rendezvous != "static" else ""
+    if job.prepared_by or job.preceded_by:
+        doubt = doubt or "the script may start the launcher in only some of them"
+    fix = f"Write {node.nodes.name or '--nnodes'}={total}, or start only {job.nnodes}."
+    return Flaw(f"{_asked(node)}, and {counted(total, _noun(node))}", fix, node.nodes.at, doubt)
+
+
+def _separate(node: Node, peers: Sequence[Node]) -> Flaw | None:
+    """Replicas may well be meant to run alone, but not those that name a master or are of a training job."""
+    is_one_job = node.config.is_training and node.config.runtime == "kubernetes"
+    total = (node.config.nodes or 1) if is_one_job else _total(peers)
+    if total < 2 or not (is_one_job or (node.address and not names_loopback(node.job))):
+        return None
+    is_standalone = node.job.rendezvous == "standalone"
+    told = "--standalone" if is_standalone else _asked(node) if node.nodes.name else "no --nnodes"
+    fix = "Leave out --standalone." if is_standalone else f"Write {node.nodes.name or '--nnodes'}={total}."
+    at = node.nodes.at
+    return Flaw(f"{told}, in each of {counted(total, _noun(node))}", fix, at, "they may be meant to run alone")
+
+
+def _shared_rank(node: Node, peers: Sequence[Node]) -> Flaw | None:
+    rank, job = node.fixed_rank, node.job
+    if rank is None or (job.nnodes == 1 if node.is_launcher else not node.address or names_loopback(job)):
+        return None
+    holders = [each for each in peers if each.fixed_rank == rank]
+    # Of several that each run once, the first may keep its rank.
+    if _total(holders) < 2 or (node is holders[0] and node.replicas.number == 1):
+        return None
+    told = f"{node.rank.name}={rank}" if node.rank.name else "no --node-rank, and so rank 0"
+    fix = node.replicas.rank_advice
+    if node.replicas.number == 1:
+        taken = {each.fixed_rank for each in peers}
+        free = [each for each in range(len(peers) + 1) if each not in taken]
+        fix = f"Write {node.rank.name or '--node-rank'}={free[min(holders.index(node), len(free)) - 1]}."
+    doubt = "" if node.is_launcher else "the program may work out its own rank"
+    return Flaw(f"{counted(_total(holders), _noun(node))} have {told}", fix, node.rank.at, doubt)
+
+
+def _loopback(node: Node) -> Flaw | None:
+    job, copies = node.job, node.replicas.number or 1
+    is_own = names_loopback(job) or job.master_addr == "0.0.0.0"
+    if not (
+        node.address and is_own and node.is_launcher and job.least_nodes > 1 and node.config.runtime == "kubernetes"
+    ):
+        return None
+    # Where neither a rank nor a master is given, the shared rank says it.
+    if (copies == 1 and not node.fixed_rank) or not (node.master.name or node.rank.name or job.rendezvous == "c10d"):
+        return None
+    right = node.replicas.master or "the first pod's name under a headless Service"
+    flag = node.master.name or ("--rdzv-endpoint" if job.rendezvous == "c10d" else "--master-addr")
+    doubt = "the pods may share one machine" if node.config.network == "host" and not node.config.gpus else ""
+    return Flaw(
+        f"the master is {node.address}, which each pod takes for itself",
+        f"Set {flag} to {right}.",
+        node.master.at,
+        doubt,
+    )
