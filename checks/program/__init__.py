@@ -1,0 +1,3 @@
+"""The job's program: whether it will start."""
+
+TRAITS = {"needs_a_job": True}

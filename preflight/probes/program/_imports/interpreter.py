@@ -1,0 +1,73 @@
+"""Asks the job's Python what it has built in, and has it compile files. With -S, it runs no code of the job's."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+# For any Python 3. It answers with one line, and then with one for each file that does not compile.
+_PROGRAM = """
+import sys
+del sys.path[0]
+import os, site
+sites = [] if os.path.exists(sys.argv[1]) else site.getsitepackages()
+print(ascii((tuple(sys.version_info[:3]), sys.builtin_module_names, sys.path, sites)), flush=True)
+for path in sys.stdin.buffer.read().split(b"\\0")[:-1]:
+    try:
+        compile(open(path, "rb").read(), path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        print(ascii("%s:%s: %s" % (os.fsdecode(path), getattr(error, "lineno", 0) or 1, getattr(error, "msg", error))))
+    except Exception:
+        pass
+"""
+_CANNOT_START = r"error while loading shared libraries: .*|No module named 'encodings'|version `\w+[\d.]+' not found"
+
+
+class Built(NamedTuple):
+    version: tuple[int, ...]
+    builtins: tuple[str, ...]
+    standard_library: list[str]
+    # its folders of packages, if it is no virtual environment
+    sites: list[str]
+
+
+class Interpreter:
+    """It starts at once, and works beside this process."""
+
+    def __init__(self, executable: str, variables: Mapping[str, str]) -> None:
+        from subprocess import PIPE, Popen
+
+        kept = {
+            name: value
+            for name, value in variables.items()
+            if name == "PYTHONHOME" or not name.startswith(("PYTHON", "LD_PRELOAD"))
+        }
+        config = os.path.join(os.path.dirname(os.path.dirname(executable)), "pyvenv.cfg")
+        command = [executable, "-S", "-B", "-W", "ignore", "-c", _PROGRAM, config]
+        self._process = Popen(command, env=kept, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/")
+
+    @cached_property
+    def built(self) -> Built | str:
+        """Or why it does not start."""
+        from ast import literal_eval
+
+        assert self._process.stdout
+        if line := self._process.stdout.readline():
+            return Built(*literal_eval(line.decode()))
+        if reason := re.search(_CANNOT_START, os.fsdecode(self._process.communicate()[1])):
+            return reason[0]
+        raise OSError("the job's Python did not answer as Python 3 does")
+
+    def compile(self, paths: Iterable[str]) -> None:
+        assert self._process.stdin
+        with self._process.stdin as pipe:
+            pipe.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
+
+    def syntax_errors(self) -> tuple[str, ...]:
+        from ast import literal_eval
+
+        assert self._process.stdout
+        return tuple(literal_eval(line.decode()) for line in self._process.stdout)

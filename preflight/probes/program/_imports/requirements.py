@@ -1,0 +1,81 @@
+"""The requirements that are not met among the packages that the job imports."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from preflight.facts.program import Package, Unmet
+from preflight.predict.package_names import required_name
+from preflight.probes.program._imports.distributions import Distributions
+from preflight.probes.program.sources import text_of
+
+
+def find_unmet(
+    packages: Mapping[str, Package], distributions: Distributions, version: tuple[int, ...], uses_trainer: bool
+) -> list[Unmet]:
+    """A requirement that is not installed at all counts only where it is imported, as a missing import."""
+    found = {}
+    imported = {package.distribution for package in packages.values()}
+    for package in (each for each in packages.values() if each.is_sure):
+        owner = distributions.named(package.distribution)
+        for line in owner.requirements if owner else ():
+            other = distributions.named(required_name(line))
+            is_used = other and (other.name in imported or f'"{other.name}"' in text_of(f"{package.path}/__init__.py"))
+            if other and is_used and not is_met(line, other.version) and applies(line, version):
+                found[package.distribution, other.name] = Unmet(package.distribution, plain(line), other.version)
+    transformers = packages.get("transformers")
+    if transformers and transformers.is_sure:
+        for each in _of_transformers(transformers.path, distributions, uses_trainer):
+            found[each.distribution, required_name(each.requirement)] = each
+    return sorted(found.values(), key=lambda each: not each.is_enforced)
+
+
+def _of_transformers(folder: str, distributions: Distributions, uses_trainer: bool) -> Iterator[Unmet]:
+    """Its dependency_versions_check runs on import. accelerate is passed over there, but Trainer asks for it."""
+    listed = re.search(r"\npkgs_to_check_at_runtime = \[([^\]]*)\]", text_of(f"{folder}/dependency_versions_check.py"))
+    is_run = "\nfrom . import dependency_versions_check" in text_of(f"{folder}/__init__.py")
+    table = dict(re.findall(r'"([\w-]+)": "([^"]+)"', text_of(f"{folder}/dependency_versions_table.py")))
+    for name in re.findall(r'(?m)^ *"([\w-]+)"', listed[1]) if listed and is_run else ():
+        other = distributions.named(name)
+        if name == "python" or name not in table or (name == "accelerate" and not uses_trainer):
+            continue
+        if not (is_met(table[name], other.version) if other else name == "tokenizers"):
+            # It compares with plain operators, which differ from pip's rules for all but final releases.
+            is_final = not other or bool(re.fullmatch(r"[0-9.]+", other.version))
+            yield Unmet("transformers", table[name], other.version if other else "", is_final and name != "accelerate")
+
+
+def plain(line: str) -> str:
+    """Without its marker, and without an address, which may hold a password."""
+    return re.sub(r"[\s()]", "", re.split("[;@]", line)[0])
+
+
+def is_met(line: str, version: str) -> bool:
+    """True also where either cannot be read."""
+    wanted = re.search(r"[<>=!~].*", plain(line))
+    if not (wanted and version):
+        return True
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
+
+    try:
+        # A vendor's build, such as 2.6.0a0+nv, stands for the release.
+        installed = Version(version)
+        return any(SpecifierSet(wanted[0]).contains(each, True) for each in (installed, installed.base_version))
+    except ValueError:
+        return True
+
+
+def applies(line: str, version: tuple[int, ...]) -> bool:
+    marker = line.partition(";")[2]
+    if not marker:
+        return True
+    from packaging.markers import Marker
+
+    full = ".".join(map(str, version))
+    python = {"python_version": full.rpartition(".")[0], "python_full_version": full, "implementation_version": full}
+    try:
+        return Marker(marker).evaluate({**python, "extra": ""})
+    except ValueError:
+        return False

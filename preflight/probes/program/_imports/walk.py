@@ -1,0 +1,137 @@
+"""Follows the job's imports in the order in which they run: all of the project's, then the nearest installed ones."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from preflight.probes.program import sources
+from preflight.probes.program._imports.distributions import Distributions
+from preflight.probes.program._imports.finder import Finder, Module
+from preflight.probes.program.sources import LATER, SURELY, Statement
+
+_MOST_OWN_FILES, _MOST_OWN_BYTES = 300, 1 << 22
+# Of installed files only the heads are read. torch alone would lead to a thousand.
+_MOST_INSTALLED_FILES, _MOST_OF_ONE_PACKAGE = 100, 20
+_ENDS = (r"exit\(", r"SystemExit", r"os\.exec")
+_RUNS = r"\b(?:system|subprocess\.\w+|check_call|check_output|pip\.main|Popen)\("
+_INSTALLS = r"\b(?:install|clone|build|build_ext|develop|make|protoc|unzip|tar)\b"
+
+
+class Use(NamedTuple):
+    """An import that surely runs."""
+
+    importer: Module
+    statement: Statement
+    # its module's full name
+    target: str
+    is_own: bool
+    # why the modules that it sees may not be those on the path
+    change: str
+
+
+class Walk:
+    def __init__(self, finder: Finder, distributions: Distributions) -> None:
+        self._finder, self._distributions = finder, distributions
+        # the project's files, and the top-level modules outside it, with whether each is surely imported
+        self.own: dict[str, bool] = {}
+        self.tops: dict[str, bool] = {}
+        self.uses: list[Use] = []
+        self._installed: dict[str, Module] = {}
+        self._later: list[tuple[Module, Statement]] = []
+        self._change, self._size = "", 0
+
+    def start(self, main: Module | None, launcher_packages: list[str]) -> None:
+        self.tops.update(dict.fromkeys(launcher_packages, True))
+        if main:
+            self.load(main.name.rpartition(".")[0], True)
+            self._follow(main, True, is_main=True)
+        for importer, statement in self._later:
+            self._import(importer, statement, False)
+        self._follow_installed()
+
+    def is_own(self, module: Module) -> bool:
+        return not (self._finder.is_standard(module) or self._distributions.is_installed(module))
+
+    def load(self, name: str, is_sure: bool) -> None:
+        """A module, after the packages that hold it."""
+        for part in re.finditer(r"[^.]+", name):
+            module = self._finder.find(name[: part.end()])
+            if module is None or self._finder.is_standard(module):
+                return
+            self.tops[module.top] = is_sure or self.tops.get(module.top, False)
+            if module.has_source and self.is_own(module):
+                self._follow(module, is_sure)
+            elif module.has_source and is_sure:
+                self._installed.setdefault(module.file, module)
+
+    def _follow(self, module: Module, is_sure: bool, is_main: bool = False) -> None:
+        path = module.file
+        if path in self.own and (self.own[path] or not is_sure):
+            return
+        if len(self.own) >= _MOST_OWN_FILES or self._size > _MOST_OWN_BYTES:
+            self._change = self._change or "the project has more files than preflight reads"
+            return
+        self.own[path] = is_sure
+        code = sources.code_of(path)
+        self._size += len(code)
+        ends_at, changes_at = sources.first_match(code, *_ENDS), _changes_at(path, code)
+        change = f"{os.path.basename(path)} may change what can be imported"
+        for statement in sources.imports_in(path, is_main=is_main):
+            if statement.offset > changes_at:
+                self._change = self._change or change
+            if statement.when == LATER:
+                self._later.append((module, statement))
+            else:
+                self._import(module, statement, is_sure and statement.when == SURELY and statement.offset < ends_at)
+        if changes_at < len(code):
+            self._change = self._change or change
+
+    def _import(self, importer: Module, statement: Statement, is_sure: bool, is_own: bool = True) -> None:
+        target = _absolute(statement.module, importer)
+        if is_sure:
+            self.uses.append(Use(importer, statement, target, is_own, self._change))
+        self.load(target, is_sure)
+        if (found := target and self._finder.find(target)) and found.folders:
+            for name in statement.names:
+                # An attribute of that name would win over the file.
+                is_module = not found.file or found == importer or name not in sources.text_of(found.file)
+                self.load(f"{target}.{name}", is_sure and is_module)
+
+    def _follow_installed(self) -> None:
+        """The nearest first, and the packages take turns."""
+        done: set[str] = set()
+        counts: Counter[str] = Counter()
+        changes = {use.target.partition(".")[0]: use.change for use in reversed(self.uses)}
+        for _ in range(_MOST_INSTALLED_FILES):
+            waiting = (module for path, module in self._installed.items() if path not in done)
+            module = min(waiting, key=lambda each: counts[each.top], default=None)
+            if module is None or counts[module.top] == _MOST_OF_ONE_PACKAGE:
+                return
+            done.add(module.file)
+            counts[module.top] += 1
+            ends_at = sources.first_match(sources.code_of(module.file, True), *_ENDS)
+            for statement in sources.imports_in(module.file, True):
+                self._change = changes.get(module.top, "")
+                changes.setdefault(statement.module.partition(".")[0], self._change)
+                self._import(module, statement, statement.when == SURELY and statement.offset < ends_at, False)
+
+
+def _changes_at(path: str, code: str) -> int:
+    """Where the file first changes the path, provides modules, or runs something that may install them."""
+    patterns = [*sources.CHANGES_PATH, sources.ADDS_MODULES, r"exec\((?<![\w.]exec\()"]
+    if any(word in code for word in ("system(", "subprocess", "pip.")) and re.search(_INSTALLS, sources.text_of(path)):
+        patterns.append(_RUNS)
+    return sources.first_match(code, *patterns)
+
+
+def _absolute(module: str, importer: Module) -> str:
+    """Empty for a relative import that has no package to start from."""
+    name = module.lstrip(".")
+    if name == module:
+        return name
+    parts = importer.name.split(".")
+    package = parts[: max(0, len(parts) - (len(module) - len(name)) + bool(importer.folders))]
+    return ".".join(filter(None, (*package, name))) if package else ""

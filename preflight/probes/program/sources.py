@@ -1,0 +1,127 @@
+"""Reads each of the job's Python files once, and finds its imports.
+
+Imports are found without a parser: the job's Python may be newer than this one, and parsing a large project would
+take seconds. With strings and comments blanked out, an import in the first column is an unconditional one.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from preflight.probes.root import Root
+
+LARGEST_SOURCE = 1 << 22
+# When an import runs: as its file is loaded, perhaps then, or only if a function is called.
+SURELY, PERHAPS, LATER = range(3)
+
+_STRING = r"{0}{0}{0}[^{0}\\]*(?:(?:\\.|{0}(?!{0}{0}))[^{0}\\]*)*(?:{0}{0}{0})?|{0}[^{0}\\\n]*(?:\\.[^{0}\\\n]*)*{0}?"
+_NOT_CODE = "(?s)" + "|".join((r"#[^\n]*", _STRING.format('"'), _STRING.format("'")))
+_BLOCK = r"\n(?:def|class|async|if|elif|else|try|except|finally|with|for|while|match)\b[^\n]*"
+_BEFORE_IMPORT = r"([ \t]*)([^\n]*[;:][ \t]*)?(?:from\b\s*([\w.]+)\s*)?"
+_LONGEST_LINE = 400
+# Each starts with a word, which makes the search quick.
+CHANGES_PATH = (
+    r"path(?:\.(?:insert|append|extend)\b|_hooks\b|(?<=meta_path))",
+    r"sys\.path(?:(?<== sys\.path)\n|(?:\[[^\]\n]{0,80}\])? *\+?=(?!=))",
+    r"addsitedir\b",
+)
+ADDS_MODULES = r"sys\.modules(?:\[[^\n]{0,200}\] *=(?!=)|\.update|\.setdefault|,)"
+
+
+class Statement(NamedTuple):
+    # with the dots of a relative import
+    module: str
+    names: tuple[str, ...]
+    when: int
+    # where it stands in the file's code
+    offset: int
+
+
+@cache
+def read_source(path: str) -> bytes:
+    return Root().read_bytes(path, LARGEST_SOURCE)
+
+
+@cache
+def text_of(path: str) -> str:
+    """Empty if it cannot be read."""
+    try:
+        return "\n" + read_source(path).decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    except OSError:
+        return ""
+
+
+@cache
+def nodes_of(path: str) -> list[ast.AST]:
+    return list(ast.walk(ast.parse(read_source(path))))
+
+
+@cache
+def code_of(path: str, only_head: bool = False) -> str:
+    """Without comments, and with empty strings. A line break within a statement becomes a vertical tab.
+
+    The head ends at the first definition.
+    """
+    text = text_of(path)
+    if only_head and (first := re.search(r"\n(?:def |class |@)", text)):
+        text = text[: first.start()]
+    return re.sub(_NOT_CODE, _blank, text).replace("\\\n", "\v")
+
+
+def _blank(found: re.Match[str]) -> str:
+    text = found[0]
+    return "" if text[0] == "#" else '"__main__"' if text[1:-1] == "__main__" else '""' + "\v" * text.count("\n")
+
+
+def line_at(path: str, offset: int) -> int:
+    code = code_of(path)
+    return code.count("\n", 0, offset) + code.count("\v", 0, offset)
+
+
+def first_match(code: str, *patterns: str) -> int:
+    """The earliest offset, or the code's length."""
+    return min((found.start() for each in patterns if (found := re.search(each, code))), default=len(code))
+
+
+@cache
+def imports_in(path: str, only_head: bool = False, is_main: bool = False) -> list[Statement]:
+    return list(_statements(code_of(path, only_head), is_main))
+
+
+def _statements(code: str, is_main: bool) -> Iterator[Statement]:
+    blocks = list(re.finditer(_BLOCK, code))
+    starts = [block.start() for block in blocks]
+    for found in re.finditer(r"import\b(?<!\wimport)[ \t\v]*(\([^()]*|[\w., \t\v*]*)", code):
+        at = found.start()
+        start = code.rfind("\n", max(0, at - _LONGEST_LINE), at) + 1
+        before = start and re.fullmatch(_BEFORE_IMPORT, code[start:at])
+        if not before:
+            continue
+        indent, earlier, package = before.groups("")
+        when = PERHAPS if ":" in earlier else SURELY
+        if indent and (count := bisect(starts, at)):
+            block = blocks[count - 1]
+            if re.match(r"\nif (\w+\.)?TYPE_CHECKING:", block[0]):
+                continue
+            when = max(when, _in_block(block, indent, is_main))
+        elif indent:
+            continue
+        names = tuple(re.findall(r"(?:^|[(,])\s*([\w.*]+)", found[1]))
+        if package:
+            yield Statement(package, names, when, at)
+        else:
+            yield from (Statement(name, (), when, at) for name in names)
+
+
+def _in_block(block: re.Match[str], indent: str, is_main: bool) -> int:
+    if block[0].startswith(("\ndef", "\nclass", "\nasync")):
+        return LATER
+    if is_main and re.fullmatch(r'\nif __name__ *== *"__main__" *:\s*', block[0]):
+        body = re.search(r"\n([ \t]+)\S", block.string[block.end() : block.end() + _LONGEST_LINE])
+        return SURELY if body and body[1] == indent else PERHAPS
+    return PERHAPS
