@@ -96,8 +96,9 @@ def drift(cluster: Cluster) -> Finding:
 
     The majority is taken to be right; in a tie, all are named. Fails on a difference in the number of nodes, the
     rendezvous, NCCL's release, its transport or link layer, or Gloo's address family. Warns on torch, driver,
-    CUDA, plugin, GPU model and count, ports and rates, MTU, ranks per node, and NCCL or UCX settings. Interface
-    and adapter names and GID indices may differ. A node's own failure explains its difference.
+    CUDA, plugin, GPU model and count, ports and rates, MTU, ranks per node, NCCL or UCX settings, the script, the
+    project's modules, and the versions of Python and of the imported packages. Interface and adapter names and GID
+    indices may differ. A node's own failure explains its difference.
 
     Why a failure is certain: NCCL stops with `Mismatched NCCL version detected` (init.cc) and, between link layers,
     with `device is incompatible with the local` (net_ib/connect.cc). A node on TCP among nodes on a fabric costs
@@ -117,7 +118,7 @@ def drift(cluster: Cluster) -> Finding:
     if not found:
         return ok("the nodes agree")
     worst = [each for each in found if each.fatal == found[0].fatal]
-    is_the_jobs = worst[0].aspect.startswith("job.") or worst[0].aspect.isupper()
+    is_the_jobs = worst[0].aspect.startswith(("job.", "program.", "package.")) or worst[0].aspect.isupper()
     finding = (fail if worst[0].fatal else warn)(
         f"the nodes differ in {listed(each.aspect for each in found)}",
         joined(_described(each.aspect, each.groups) for each in found),

@@ -47,7 +47,7 @@ def launcher(job: Job, entry: Entry) -> Finding:
 
 
 def _get(job: Job, entry: Entry) -> Fix:
-    package, name = job.start.launcher_module, os.path.basename(entry.missing_program)
+    package, name = job.start.launcher_package, os.path.basename(entry.missing_program)
     if entry.program_folder:
         return Advice(f'export PATH={quote(entry.program_folder)}:"$PATH"')
     if name.endswith(".py"):
@@ -104,7 +104,9 @@ def script(entry: Entry, imports: Fact[Imports]) -> Finding:
     if name := entry.missing_script:
         fix = f"Write {quote(entry.similar_script)} in the launch command." if entry.similar_script else ""
         observed = "no such file" + ("" if name.startswith("/") else f", seen from {entry.folder}")
-        return fail(f"{name} does not exist", observed, fixes=[Advice(fix or "cd to its folder, or give its full path.")])
+        return fail(
+            f"{name} does not exist", observed, fixes=[Advice(fix or "cd to its folder, or give its full path.")]
+        )
     if name := entry.unreadable_script:
         return fail(f"{name} cannot be read", "permission denied", fixes=[Advice(f"chmod a+r {quote(name)}")])
     seen = known(imports)

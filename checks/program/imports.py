@@ -76,7 +76,9 @@ def _remedy(missing: Missing, imports: Imports) -> Advice:
     if missing.folder and not missing.found_at:
         return Advice(f'export PYTHONPATH={quote(missing.folder)}"${{PYTHONPATH:+:$PYTHONPATH}}"')
     if missing.found_at and not package:
-        is_hiding = f"If {missing.found_at} hides an installed package of that name, rename it. " * (missing.module == top)
+        is_hiding = f"If {missing.found_at} hides an installed package of that name, rename it. " * (
+            missing.module == top
+        )
         return Advice(f"{is_hiding}Add what is missing to {os.path.basename(missing.found_at)}, or mend the import.")
     if missing.requirements_file:
         return install(imports, "-r", missing.requirements_file)

@@ -20,6 +20,7 @@ from preflight.text import dotted
 _LIBRARIES = {
     "click": "click",
     "nvidia-ml-py": "pynvml",
+    "packaging": "packaging",
     "psutil": "psutil",
     "pyelftools": "elftools",
     "pyroute2": "pyroute2",

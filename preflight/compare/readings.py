@@ -10,6 +10,7 @@ from preflight.facts import Fact, Failed, known
 from preflight.facts.gpu import Cuda
 from preflight.facts.network import Address, Network
 from preflight.facts.node import Cgroup, HugePages, HugeTouch, Limits, Process, Shm
+from preflight.facts.program import Imports
 from preflight.facts.rdma import Rdma
 from preflight.facts.software import NcclLibrary, Torch
 from preflight.predict.addresses import is_ipv6, is_loopback, roce_mtu
@@ -98,6 +99,15 @@ def _torch(torch: Torch | None) -> Aspects:
     return {"torch.version": torch and torch.version}
 
 
+def _program(imports: Imports) -> Aspects:
+    """torch has a reading of its own."""
+    checksums = {"program.script": imports.script_checksum, "program.modules": imports.modules_checksum}
+    sure = (each for each in imports.packages.values() if each.is_sure and each.distribution != "torch")
+    versions = {f"package.{each.distribution}": each.version for each in sure}
+    found = {**checksums, "python.version": dotted(imports.python_version[:2]), **versions}
+    return {aspect: value for aspect, value in found.items() if value}
+
+
 def _nccl_settings(settings: Settings) -> Aspects:
     return {f"nccl.{name}": each.value for name, each in settings.items() if name.startswith("NCCL_")}
 
@@ -108,7 +118,7 @@ def _ucx_settings(ucx_settings: UcxSettings) -> Aspects:
 
 SOURCES: tuple[Callable[..., Aspects], ...] = (
     *(_shm, _huge_pool, _huge_touch, _cgroup, _limits, _process, _rdma, _fabric, _interfaces, _sockets),
-    *(_transport, _gpus, _cuda, _nccl, _torch, _nccl_settings, _ucx_settings),
+    *(_transport, _gpus, _cuda, _nccl, _torch, _program, _nccl_settings, _ucx_settings),
 )
 
 
@@ -153,7 +163,7 @@ def _in_use(facts: Facts, backend: str) -> Iterator[tuple[str, Any]]:
     yield "job.rendezvous", job.rendezvous if job.rendezvous in ("static", "c10d") else None
     yield "job.nproc_per_node", shape.ranks if shape and not shape.ranks_guessed else None
     yield "job.backend", shape and backend
-    yield from _each(facts, _torch)
+    yield from _each(facts, _torch, _program)
     yield "gpu.driver", driver and driver.version
     yield from _each(facts, _cuda)
     yield "gpu.count", shape and shape.gpus

@@ -30,7 +30,9 @@ def _modules(name: str) -> Iterator[ModuleType]:
     module = importlib.import_module(name)
     yield module
     for inner in pkgutil.iter_modules(module.__path__) if hasattr(module, "__path__") else ():
-        yield from _modules(f"{name}.{inner.name}")
+        # Helpers are imported by whoever needs them, which may be only a child.
+        if not inner.name.startswith("_"):
+            yield from _modules(f"{name}.{inner.name}")
 
 
 @cache

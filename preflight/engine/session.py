@@ -11,10 +11,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from preflight.engine import plugins
-from preflight.engine.catalog import all_checks, matching
+from preflight.engine.catalog import all_checks, all_probes, matching
 from preflight.engine.gather import gather
 from preflight.engine.options import Options
 from preflight.engine.plugins import Plugins
+from preflight.facts import Failed
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.facts.site import SiteConfig
@@ -81,6 +82,9 @@ class Session:
         if launch and isinstance(saved.environment, Environment):
             # A launcher's own files cannot be looked for on that machine, so they may be there.
             job, variables = read_job(launch, saved.environment.variables, lambda _: True)
+            if (job.start, job.entry_script) != (saved.job.start, saved.job.entry_script):
+                other = Failed("the snapshot was not taken for this command")
+                saved = saved._replace(**{name: other for name, probe in all_probes().items() if probe.of_the_command})
             saved = saved._replace(job=job, environment=read_environment(variables))
         policy = self.config.policy if self.options.config else saved.policy
         return saved._replace(job=apply_flags(saved.job, self.options.job), policy=policy)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from preflight.findings.fixes import Fix
 
 # The order of a report. Any other family comes after these.
-FAMILIES = "shm hugepages limits net rdma nccl ucx gpu cuda torch launch node cluster".split()
+FAMILIES = "shm hugepages limits net rdma nccl ucx gpu cuda torch launch program node cluster".split()
 
 
 class Finding(NamedTuple):

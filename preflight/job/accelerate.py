@@ -5,7 +5,7 @@ from __future__ import annotations
 import os.path
 
 from preflight.facts.job import Job
-from preflight.job import tables, torchrun
+from preflight.job import deepspeed, tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
 from preflight.job.options import number, positive
 from preflight.syntax.words import UNKNOWN
@@ -57,6 +57,7 @@ def read(command: Command, files: Files) -> Job:
     is_over_ssh = mode == "DEEPSPEED" and options["deepspeed-multinode-launcher"] not in ("standard", "nossh")
     if job.nnodes > 1 and is_over_ssh and UNKNOWN not in options["deepspeed-multinode-launcher"]:
         job = job._replace(spread_by="deepspeed", prepared_by="deepspeed's ssh", node_rank=None)
+        job = job._replace(start=deepspeed.started_with(options["deepspeed-multinode-launcher"]))
     elif is_single and options["mpirun-hostfile"] not in ("", UNKNOWN):
         job = job._replace(spread_by="mpirun", moved_by="mpirun")
     is_guess = {

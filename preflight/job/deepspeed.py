@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from preflight.facts.job import Job
+from preflight.facts.job import Job, Start
 from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
 from preflight.job.options import number, positive
@@ -62,11 +62,18 @@ def read(command: Command, files: Files) -> Job:
         master_port=port if port and 0 < port < 65536 else None,
         entry_script=script,
         hosts=tuple(hosts)[:nodes] if nodes > 1 else (),
+        start=started_with(options.get("launcher", "pdsh")) if is_over_ssh else Start(),
         spread_by="" if "no-ssh" in options else "deepspeed",
         moved_by="deepspeed" if is_over_ssh and hosts and not own else "",
         prepared_by="deepspeed's ssh" if is_over_ssh else "",
         gpus=1 if ranks and command.variables.get("DS_ACCELERATOR", "cuda") == "cuda" else None,
     )
+
+
+def started_with(launcher: str) -> Start:
+    """What deepspeed looks for on PATH before it starts other nodes (launcher/multinode_runner.py)."""
+    programs = {"pdsh": "pdsh", "openmpi": "ompi_info", "mpich": "mpirun", "impi": "mpirun", "slurm": "sinfo"}
+    return Start(helpers=(programs[launcher],) if launcher in programs else ())
 
 
 def _hostfile(text: str) -> Hosts:

@@ -18,7 +18,9 @@ _CHANGE_THE_START = ("PET_MODULE", "PET_NO_PYTHON", "PET_RUN_PATH")
 
 def read_start(words: Sequence[str], inherited: Mapping[str, str], command: Command, job: Job) -> Start:
     """`job` has its paths, and the helpers of its launcher."""
-    options, is_whole, script = launcher_options(command, _TABLES[command.launcher]) if command.launcher else ({}, True, None)
+    options, is_whole, script = (
+        launcher_options(command, _TABLES[command.launcher]) if command.launcher else ({}, True, None)
+    )
     is_module = "module" in options if command.launcher else bool(command.module)
     module = (script or "").removesuffix(".py").replace("/", ".") if command.launcher else command.module
     by_python = "no-python" not in options and bool(command.launcher or command.python)

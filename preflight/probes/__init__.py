@@ -48,6 +48,8 @@ class Probe(NamedTuple):
     questions: Callable[..., Mapping[str, str]] | None = None
     # Whether its child takes on the job's variables, for a library that reads them itself.
     as_the_job: bool = False
+    # Whether it describes the launch command's program, and so says nothing of another command.
+    of_the_command: bool = False
     # What a snapshot from before this probe says.
     unrecorded: object = _UNRECORDED
 

@@ -10,12 +10,9 @@ from preflight.facts import Absent, Fact, Failed
 from preflight.facts.job import Job
 from preflight.facts.program import Entry
 from preflight.probes import IMAGE, probe
-from preflight.probes.program.python import which
+from preflight.probes.program.python import LONG_FIRST_LINE, which
 from preflight.probes.root import Root
 from preflight.text.spelling import nearest
-
-# what pip and uv write in place of a first line that would be too long
-LONG_FIRST_LINE = r"""#!/bin/sh\n'''exec' ["']?(/[^"'\n]*?)["']? "\$0" """
 
 
 def without_a_program(job: Job) -> Absent | Failed | None:
@@ -56,7 +53,9 @@ def read_entry(job: Job, variables: Mapping[str, str]) -> Fact[Entry]:
 
 
 def _python_beside(path: str) -> str:
-    return which(os.path.join(os.path.dirname(path), "python"), {}) or which(f"{os.path.dirname(path)}/python3", {}) or ""
+    return (
+        which(os.path.join(os.path.dirname(path), "python"), {}) or which(f"{os.path.dirname(path)}/python3", {}) or ""
+    )
 
 
 def _not_found(entry: Entry, name: str, job: Job, variables: Mapping[str, str]) -> Entry:

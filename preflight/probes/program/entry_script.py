@@ -11,18 +11,25 @@ from preflight.facts import Absent, Fact
 from preflight.facts.job import Job
 from preflight.facts.software import EntryScript, Python
 from preflight.probes import IMAGE, probe
-from preflight.probes.program.own_modules import LARGEST_SOURCE, find_module, own_sources, project_folders
+from preflight.probes.program.own_modules import find_module, own_sources, project_folders
 from preflight.probes.program.own_variables import last_name, variables_set
-from preflight.probes.program.python import which
+from preflight.probes.program.python import read_python, which
+from preflight.probes.program.sources import nodes_of, read_source
 from preflight.probes.root import Root
+from preflight.system.children import attempt
 
 NOT_FOUND = Absent("the entry script was not found")
 _WORTH_PARSING = rb"init_process_group|compile|triton|jax|tensorflow"
 _USES = {"torch.compile": "compile", "triton": "compile", "jax": "grpc", "tensorflow": "grpc"}
 
 
-@probe("entry_script", IMAGE, child="software")
-def read_entry_script(job: Job, variables: Mapping[str, str], python: Fact[Python]) -> Fact[EntryScript]:
+def without_a_script(job: Job) -> Absent | None:
+    return None if job.entry_script else NOT_FOUND
+
+
+@probe("entry_script", IMAGE, child="program", unless=without_a_script)
+def read_entry_script(job: Job, variables: Mapping[str, str], root: Root) -> Fact[EntryScript]:
+    python = attempt(read_python, job, variables, root)
     name = job.entry_script
     path = name and (name if os.path.isfile(name) else which(name, variables))
     search_path = python.search_path if isinstance(python, Python) else variables.get("PYTHONPATH", "").split(":")
@@ -35,11 +42,12 @@ def read_entry_script(job: Job, variables: Mapping[str, str], python: Fact[Pytho
         return EntryScript(name, starts_group=False, destroys_group=False, is_shell=True)
     if not (path.endswith(".py") or re.match(rb"#!.*python", first_line)):
         return Absent("the job's program is no script")
-    source = Root().read_bytes(path, LARGEST_SOURCE)
-    nodes = list(ast.walk(ast.parse(source))) if re.search(_WORTH_PARSING, source) else []
+    path = os.path.abspath(path)
+    source = read_source(path)
+    nodes = nodes_of(path) if re.search(_WORTH_PARSING, source) else []
     names = set(map(last_name, nodes))
     folders = project_folders(path, search_path)
-    sets = set(variables_set(source, folders, variables, is_entry=True))
+    sets = set(variables_set(path, folders, variables, is_entry=True))
     sets.update(name for each in own_sources(path, folders) for name in variables_set(each, folders, variables))
     uses = {_USES[used] for node in nodes for used in _used(node) if used in _USES}
     if _asks_for_gloo(nodes) and b"nccl" not in source:

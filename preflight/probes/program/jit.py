@@ -9,11 +9,12 @@ from preflight.facts import Absent, Fact
 from preflight.facts.software import EntryScript, Jit
 from preflight.probes import IMAGE, probe
 from preflight.probes.node.mounts import file_systems
+from preflight.probes.program.entry_script import without_a_script
 from preflight.probes.program.python import which
 from preflight.probes.root import Root
 
 
-@probe("jit", IMAGE, child="software")
+@probe("jit", IMAGE, child="program", unless=without_a_script)
 def read_jit(entry_script: EntryScript, root: Root, variables: Mapping[str, str]) -> Fact[Jit]:
     if "compile" not in entry_script.uses:
         return Absent("the entry script compiles no kernels")

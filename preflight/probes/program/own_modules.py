@@ -8,13 +8,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 
-from preflight.probes.root import Root
+from preflight.probes.program.sources import imports_in, text_of
 
-LARGEST_SOURCE = 1 << 22
 # The nearest imports come first, and what sets up a job is near its entry.
 _MOST_FILES, _MOST_BYTES, _MOST_IMPORTS = 200, 1 << 23, 1000
-# Parsing every file would take seconds in a large project.
-_IMPORT = rb"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import\b[ \t]*(\([^()]*|[\w., \t*]*)"
 
 
 def find_module(path: str, search_path: Sequence[str]) -> str | None:
@@ -30,8 +27,8 @@ def project_folders(script: str, search_path: Sequence[str]) -> list[str]:
     return [each for each in dict.fromkeys((*above, os.getcwd(), *search_path)) if not each.endswith("-packages")]
 
 
-def own_sources(script: str, folders: Sequence[str]) -> Iterator[bytes]:
-    """The project's files that the script imports, directly or not, and those of the packages that hold it."""
+def own_sources(script: str, folders: Sequence[str]) -> Iterator[str]:
+    """The project's files that the script may import, directly or not, and those of the packages that hold it."""
     holding = cache(lambda top: [each for each in folders if _files_of(each, top)])
     script = os.path.abspath(script)
     packages = [f"{each}/__init__.py" for each in folders if script.startswith(f"{each}/")]
@@ -39,14 +36,10 @@ def own_sources(script: str, folders: Sequence[str]) -> Iterator[bytes]:
     for count, path in enumerate(paths):
         if count == _MOST_FILES or size > _MOST_BYTES:
             return
-        try:
-            source = Root().read_bytes(path, LARGEST_SOURCE)
-        except OSError:
-            continue
-        size += len(source)
-        if count:
-            yield source
-        for name in islice(_imports(source), _MOST_IMPORTS):
+        size += len(text_of(path))
+        if count and text_of(path):
+            yield path
+        for name in islice(_imports(path), _MOST_IMPORTS):
             module = name.lstrip(".")
             levels = [".."] * (len(name) - len(module))
             roots = [os.path.normpath(os.path.join(path, *levels))] if levels else holding(module.partition(".")[0])
@@ -55,11 +48,11 @@ def own_sources(script: str, folders: Sequence[str]) -> Iterator[bytes]:
                 paths += [each for each in _files_of(*place) if each.endswith(".py") and each not in paths]
 
 
-def _imports(source: bytes) -> Iterator[str]:
+def _imports(path: str) -> Iterator[str]:
     """For `from a.b import c`: a, a.b and a.b.c, since each may be a file that is run."""
-    for package, listed in re.findall(_IMPORT, source.removeprefix(b"\xef\xbb\xbf")):
-        for name in re.findall(rb"(?:^|[(,])\s*([\w.*]+)", re.sub(rb"#.*", b"", listed)):
-            whole = (package + b"." * bool(package.strip(b".")) + name).decode()
+    for statement in imports_in(path):
+        for name in statement.names or [""]:
+            whole = statement.module + "." * bool(statement.module.strip(".")) + name
             yield from (whole[: part.end()] for part in re.finditer(r"\w+", whole[:256]))
 
 

@@ -7,18 +7,20 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from preflight.probes.program.sources import nodes_of, read_source
 from preflight.probes.root import Root
 
 # the variables on which a `fail` may rest
 _JUDGED = r"NCCL_(SOCKET_(IF|FAM)|IB_(HCA|DISABLE|GID)|NET(_PLUGIN)?$|COMM_ID|ALGO|PROTO)|GLOO_|UCX_|CUDA_VISIBLE"
 
 
-def variables_set(source: bytes, folders: Sequence[str], inherited: Iterable[str], is_entry: bool = False) -> list[str]:
+def variables_set(path: str, folders: Sequence[str], inherited: Iterable[str], is_entry: bool = False) -> list[str]:
+    source = read_source(path)
     may_name_one = is_entry or re.search(_JUDGED.replace("$", "").encode(), source)
     if not (b"load_dotenv" in source or (may_name_one and re.search(rb"environ|putenv|unsetenv", source))):
         return []
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        nodes = nodes_of(path)
     except (SyntaxError, ValueError, RecursionError):
         # The job's Python may be newer than this one.
         return [name for name in re.findall(r"\w+", source.decode(errors="replace")) if re.match(_JUDGED, name)]

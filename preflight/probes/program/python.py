@@ -12,9 +12,15 @@ from preflight.facts.software import Python
 from preflight.probes import IMAGE, probe
 from preflight.probes.root import Root
 
+# what pip and uv write in place of a first line that would be too long
+LONG_FIRST_LINE = r"""#!/bin/sh\n'''exec' ["']?(/[^"'\n]*?)["']? "\$0" """
+
 
 @probe("python", IMAGE, child="software")
 def read_python(job: Job, variables: Mapping[str, str], root: Root) -> Fact[Python]:
+    if job.start.launcher_package == "torch" and variables.get("PYTHON_EXEC"):
+        # torchrun starts its workers with it.
+        job = job._replace(python=variables["PYTHON_EXEC"])
     if job.python:
         executable = which(job.python, variables)
         if not executable:
@@ -49,10 +55,12 @@ def _interpreter_of(script: str, variables: Mapping[str, str]) -> str | None:
     line = _first_line(path) if path else ""
     if not path or not line.startswith("#!"):
         return None
-    named = next((word for word in line[2:].split() if os.path.basename(word).startswith("python")), None)
+    long = re.match(LONG_FIRST_LINE, Root().text(path, 1 << 12))
+    words = [long[1]] if long else line[2:].split()
+    named = next((word for word in words if os.path.basename(word).startswith("python")), None)
     if named:
         return which(named, variables)
-    # pip writes a shell line where the path is too long, and pyenv's shims are shell; both lie beside Python.
+    # pyenv's shims and uv's relocatable scripts are shell, and lie beside Python.
     return which(os.path.join(os.path.dirname(path), "python3"), variables) if "sh" in line else None
 
 
@@ -73,7 +81,7 @@ def _lines(path: str) -> list[str]:
 
 
 def _search_path(executable: str, variables: Mapping[str, str]) -> tuple[str, ...]:
-    """sys.path's package folders, in the order that `site` gives them."""
+    """sys.path's package folders and zipped eggs, in the order that `site` gives them."""
     prefix, real = os.path.dirname(os.path.dirname(executable)), os.path.realpath(executable)
     venv = {
         key.strip(): value.strip() for key, _, value in (line.partition("=") for line in _lines(f"{prefix}/pyvenv.cfg"))
@@ -97,7 +105,7 @@ def _search_path(executable: str, variables: Mapping[str, str]) -> tuple[str, ..
         for name in sorted(name for name in os.listdir(site) if name.endswith(".pth")):
             entries = (line.rstrip() for line in _lines(f"{site}/{name}"))
             folders += [os.path.join(site, line) for line in entries if line and not line.startswith(("#", "import"))]
-    return tuple(dict.fromkeys(os.path.abspath(folder) for folder in folders if os.path.isdir(folder)))
+    return tuple(dict.fromkeys(os.path.abspath(folder) for folder in folders if os.path.exists(folder)))
 
 
 def _python_folders(prefix: str) -> list[str]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from preflight.probes.root import Root
 
-LARGEST_SOURCE = 1 << 22
+_LARGEST_SOURCE = 1 << 22
 # When an import runs: as its file is loaded, perhaps then, or only if a function is called.
 SURELY, PERHAPS, LATER = range(3)
 
@@ -44,7 +44,7 @@ class Statement(NamedTuple):
 
 @cache
 def read_source(path: str) -> bytes:
-    return Root().read_bytes(path, LARGEST_SOURCE)
+    return Root().read_bytes(path, _LARGEST_SOURCE)
 
 
 @cache

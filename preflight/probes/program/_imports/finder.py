@@ -119,7 +119,9 @@ class Finder:
 
     def is_standard(self, module: Module) -> bool:
         top = self.find(module.top)
-        return module.top in self.built.builtins or bool(top and os.path.dirname(top.path) in self.built.standard_library)
+        return module.top in self.built.builtins or bool(
+            top and os.path.dirname(top.path) in self.built.standard_library
+        )
 
     @cached_property
     def hooks(self) -> Hooks:

@@ -132,13 +132,19 @@ def _is_provided(use: Use, module: str, name: str, walk: Walk, finder: Finder) -
     nearby = [*walk.own, *(_files(holder.path) if holder and not finder.is_standard(holder) else ())]
     if name and any(re.search(rf"""\.{name} *=(?!=)|setattr\(.*['"]{name}['"]""", text_of(each)) for each in nearby):
         return True
-    if not name and holder and any(re.search(quoted, text_of(each)) and "sys.modules" in text_of(each) for each in nearby):
+    if (
+        not name
+        and holder
+        and any(re.search(quoted, text_of(each)) and "sys.modules" in text_of(each) for each in nearby)
+    ):
         return True
     # The project's imports that run before it. A package's own may have run in any order.
     earlier = walk.uses[: walk.uses.index(use)] if use.is_own else walk.uses
     packages = {each.target for each in earlier if each.target} | {each.target.partition(".")[0] for each in earlier}
     found = (finder.find(each) for each in packages if each)
-    others = (each for each in found if each and each.has_source and not (finder.is_standard(each) or walk.is_own(each)))
+    others = (
+        each for each in found if each and each.has_source and not (finder.is_standard(each) or walk.is_own(each))
+    )
     return any(_supplies(each, top, last, quoted, bool(name), finder) for each in others)
 
 

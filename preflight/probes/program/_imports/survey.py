@@ -46,7 +46,7 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> 
 
     script = entry.path if is_direct else job.entry_script if start.runs_file else None
     script = os.path.realpath(script) if script and os.path.isfile(script) else None
-    if script and text_of(script).startswith("\nPK") or not (script or start.module or start.launcher_module):
+    if script and text_of(script).startswith("\nPK") or not (script or start.module or start.launcher_package):
         return Absent("the job's program is no Python script")
     given = [os.path.normpath(each) for each in variables.get("PYTHONPATH", "").split(":") if each]
     path = [os.path.dirname(script) if script else entry.folder, *given, *built.standard_library]
@@ -86,7 +86,9 @@ def _installer(python: Python, variables: Mapping[str, str]) -> str:
     if any("pip" in listing(folder) for folder in python.search_path):
         return "pip"
     is_uvs = re.search(r"(?m)^uv =", Root().text(f"{prefix}/pyvenv.cfg"))
-    return "conda" if os.path.isdir(f"{prefix}/conda-meta") else "uv" if is_uvs or which("uv", variables) else "ensurepip"
+    return (
+        "conda" if os.path.isdir(f"{prefix}/conda-meta") else "uv" if is_uvs or which("uv", variables) else "ensurepip"
+    )
 
 
 def _doubt(job: Job, entry: Entry, variables: Mapping[str, str]) -> str:
@@ -96,7 +98,11 @@ def _doubt(job: Job, entry: Entry, variables: Mapping[str, str]) -> str:
         if re.match(r"#!.*sh\b", head) and "/shims/" not in path and "\n'''exec' " not in head:
             return f"{path} is a wrapper script, which may change Python's path"
     changes = [name for name in ("PYTHONHOME", "PYTHONPLATLIBDIR", "PYTHONCASEOK") if variables.get(name)]
-    return f"{changes[0]} is set" if changes else job.start.python_options and f"Python is given {job.start.python_options}"
+    return (
+        f"{changes[0]} is set"
+        if changes
+        else job.start.python_options and f"Python is given {job.start.python_options}"
+    )
 
 
 def _main_of(name: str, finder: Finder) -> Module | None:
@@ -106,9 +112,11 @@ def _main_of(name: str, finder: Finder) -> Module | None:
 
 def _launcher_packages(job: Job, entry: Entry) -> list[str]:
     """An installer's script for a launcher imports it. Any other of that name may not."""
-    top = job.start.launcher_module.partition(".")[0]
+    top = job.start.launcher_package.partition(".")[0]
     is_script = os.path.basename(entry.path).startswith("python") is False
-    return [top] if top and (not is_script or any(each.module.startswith(top) for each in imports_in(entry.path))) else []
+    return (
+        [top] if top and (not is_script or any(each.module.startswith(top) for each in imports_in(entry.path))) else []
+    )
 
 
 def _missing_to_start(job: Job, entry: Entry, main: Module | None, finder: Finder) -> Iterator[Missing]:
