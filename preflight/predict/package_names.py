@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-# Where the two differ by more than case and punctuation. Python 3.12 dropped distutils, and setuptools 82 pkg_resources.
+# where the two differ by more than case and punctuation
 _DISTRIBUTIONS = {
     "Bio": "biopython",
     "OpenSSL": "pyopenssl",

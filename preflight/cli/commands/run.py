@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
@@ -10,6 +11,7 @@ import click
 from preflight.cli import options as shared
 from preflight.cluster.together import Decision, check_together
 from preflight.engine.session import Session
+from preflight.findings.results import Report
 from preflight.report.output import deliver, rendered
 from preflight.system.launch import become, offer, tell
 from preflight.text import printable
@@ -41,11 +43,20 @@ def command(launch: tuple[str, ...], disable: bool, **given: Any) -> int:
                     from preflight.report.termination import leave_termination_message
 
                     leave_termination_message(decision.report)
+                    stops = not _cannot_be_run(launch, decision.report)
     except Exception as error:
         tell(printable(f"internal error: {error!r}") + ("" if stops else "; starting the job unchecked"))
     if launch and not stops:
         become(launch)
     return int(stops)
+
+
+def _cannot_be_run(launch: tuple[str, ...], report: Report) -> bool:
+    """Where that is all that is wrong, trying to run it gives the shell's status, 126 or 127."""
+    from shutil import which
+
+    others = (each for each in report.results if each.status == "fail" and not each.id.startswith("program."))
+    return bool(launch) and not any(others) and not re.search(r"[\s=]", launch[0]) and not which(launch[0])
 
 
 def _announce(session: Session, decision: Decision, has_job: bool) -> None:

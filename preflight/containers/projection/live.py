@@ -14,7 +14,9 @@ from preflight.containers.projection import Projection, scopes
 from preflight.containers.projection.job import without_preflight
 from preflight.containers.projection.running import last_line
 from preflight.containers.readers.line import Line
+from preflight.engine.catalog import all_probes
 from preflight.engine.snapshots import load_snapshot
+from preflight.facts import Failed
 from preflight.facts.node import Machine
 from preflight.facts.snapshot import Snapshot
 from preflight.text.errors import InputError
@@ -46,10 +48,18 @@ def take_live_snapshot(line: Line, python: str | None, snapshot_options: Sequenc
         for interpreter in [python] if python else ["python3", "python"]:
             status, errors = _start(line, bundle, [interpreter, *arguments], answer)
             if not status:
-                return load_snapshot(answer)
+                return _as_far_as_known(load_snapshot(answer), line)
             if not (interpreter in errors and any(text.lower() in errors.lower() for text in _NOT_FOUND)):
                 raise InputError(f"--live: the container ended with status {status}: {errors}")
     raise InputError(f"--live needs a Python in the image, and found no {python or 'python3'}; --python names another")
+
+
+def _as_far_as_known(taken: Snapshot, line: Line) -> Snapshot:
+    """The image's entrypoint was passed over, and it may activate an environment or take the command as arguments."""
+    if line.options.every("entrypoint"):
+        return taken
+    unseen = Failed("the image's entrypoint may prepare the job's program")
+    return taken._replace(**{name: unseen for name, probe in all_probes().items() if probe.of_the_command})
 
 
 def with_hosts_facts(taken: Snapshot, projected: Snapshot) -> Projection:

@@ -18,7 +18,8 @@ _MOST_SUSPECTS, _MOST_PACKAGE_FILES = 20, 4000
 # A package of so few files may exist only to change the path, or to stand in for another.
 _SMALL_PACKAGE = 12
 _MAKES_NAMES = (
-    r"import\s*\*|__getattr__(?!\(\s*(?:self|cls))|\b(?:globals|locals|vars)\(\)|\bexec\(|__dict__\W{1,2}(?:update|\w+\] =)"
+    r"import\s*\*|__getattr__(?!\(\s*(?:self|cls))|\b(?:globals|locals|vars)\(\)|\bexec\("
+    r"|__dict__\W{1,2}(?:update|\w+\] =)"
     r"|sys\.modules(?:\[|\.get\()__name__|_convert_\(|global_enum|_getframe|currentframe|\(\s*__name__\s*,|\bapipkg\b"
 )
 _HARMLESS_CALLS = (

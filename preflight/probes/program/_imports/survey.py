@@ -46,7 +46,7 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> 
 
     script = entry.path if is_direct else job.entry_script if start.runs_file else None
     script = os.path.realpath(script) if script and os.path.isfile(script) else None
-    if script and text_of(script).startswith("\nPK") or not (script or start.module or start.launcher_package):
+    if (script and text_of(script).startswith("\nPK")) or not (script or start.module or start.launcher_package):
         return Absent("the job's program is no Python script")
     given = [os.path.normpath(each) for each in variables.get("PYTHONPATH", "").split(":") if each]
     path = [os.path.dirname(script) if script else entry.folder, *given, *built.standard_library]
