@@ -3,6 +3,28 @@
 from typing import NamedTuple, Optional
 
 
+class Start(NamedTuple):
+    """How the command starts the job's program."""
+
+    # the launcher, Python or other program that is looked up and run
+    command: str = ""
+    # where it runs, as seen from preflight's working directory
+    folder: str = ""
+    # what follows -m; or True where Python is given the entry script as a file
+    module: str = ""
+    runs_file: bool = False
+    # torch, accelerate or deepspeed
+    launcher_package: str = ""
+    # the other programs that have to be on PATH
+    helpers: tuple[str, ...] = ()
+    # the option in which the launcher passes the local rank
+    passes: str = ""
+    # those of Python's options that change its path
+    python_options: str = ""
+    # why none of this can be judged from here
+    doubt: str = ""
+
+
 class Job(NamedTuple):
     # torchrun, accelerate, deepspeed, slurm, mpi, env (RANK and WORLD_SIZE), or empty
     launcher: str = ""
@@ -76,6 +98,7 @@ class Job(NamedTuple):
     is_behind_script: bool = False
     # the nodes as a hostfile or mpirun's --host names them, which may be aliases that only ssh knows
     hosts: tuple[str, ...] = ()
+    start: Start = Start()
 
     @property
     def least_nodes(self) -> int:

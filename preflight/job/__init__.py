@@ -9,6 +9,7 @@ from typing import NamedTuple
 from preflight.facts.job import Job
 from preflight.job import arguments, scheduler, torchrun
 from preflight.job.command import Command, Files
+from preflight.job.start import read_start
 from preflight.job.wrappers import is_wrapper, unwrap
 from preflight.syntax.words import UNKNOWN
 
@@ -61,6 +62,7 @@ def read_job(words: Sequence[str], variables: Mapping[str, str], files: Files) -
         sets=_of_the_libraries(name for name in unwrap(words, {}).variables if name not in command.overruled),
         overruled=_of_the_libraries(command.overruled),
     )
+    job = job._replace(start=read_start(words, variables, command, job))
     settled = {name: value for name, value in command.variables.items() if UNKNOWN not in value}
     job = scheduler.with_allocation(job, settled)
     return job._replace(may_span_allocations=bool(job.allocated_slots) and not is_tied), settled

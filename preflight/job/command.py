@@ -42,6 +42,9 @@ class Command(NamedTuple):
     has_new_files: bool = False
     # the variables for which srun ignores the value in --export
     overruled: tuple[str, ...] = ()
+    # what follows Python's -m, and those of its options that change its path
+    module: str = ""
+    python_options: str = ""
 
     def locate(self, path: str) -> str:
         is_at_home = path == "~" or path.startswith("~/")

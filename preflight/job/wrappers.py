@@ -177,7 +177,9 @@ def _python(words: list[str], command: Command) -> Command:
     end = next((at for at, word in enumerate(words) if re.match(r"-[bBdEiIOPqRsSuvx]*[cm]", word)), len(words))
     end += 2 if words[end : end + 1] and re.fullmatch(r"-[bBdEiIOPqRsSuvx]*[cm]", words[end]) else 1
     given, at, guessed_at = tables.PYTHON.parse(words[:end], is_program=_is_program)
-    if module := given.text("m"):
+    changing = " ".join(f"-{name}" for name in "EIPsSx" if given.every(name))
+    command = command._replace(module=given.text("m") or "", python_options=changing)
+    if module := command.module:
         if module in _MODULES:
             return command._replace(launcher=_MODULES[module], arguments=tuple(words[end:]))
         return command._replace(program=module_file(module), program_arguments=tuple(words[end:]))

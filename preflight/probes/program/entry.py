@@ -25,9 +25,13 @@ def without_a_program(job: Job) -> Absent | Failed | None:
 
 def in_its_folder(job: Job, variables: Mapping[str, str]) -> dict[str, str]:
     """Relative entries of the two paths count from where the job runs, and an empty one stands for that folder."""
-    folder = os.path.abspath(job.start.folder)
+    folder, home = os.path.abspath(job.start.folder), variables.get("HOME") or os.path.expanduser("~")
+
+    def whole(entry: str) -> str:
+        return home + entry[1:] if entry == "~" or entry.startswith("~/") else os.path.join(folder, entry)
+
     paths = {name: variables[name].split(":") for name in ("PATH", "PYTHONPATH") if variables.get(name)}
-    return {**variables, **{name: ":".join(os.path.join(folder, each) for each in paths[name]) for name in paths}}
+    return {**variables, **{name: ":".join(map(whole, entries)) for name, entries in paths.items()}}
 
 
 @probe("entry", IMAGE, child="program", unless=without_a_program, of_the_command=True)

@@ -156,8 +156,9 @@ class Finder:
                     if is_new and not (is_standard and "-packages/" not in module.path):
                         files.append(module.file)
                         yield hook, text_of(module.file), code_of(module.file)
-                        inner = (each.module for each in imports_in(module.file))
-                        names += [name + each if each.startswith(".") else each for each in inner]
+                        for each in imports_in(module.file):
+                            target = (name + each.module).rstrip(".") if each.module[0] == "." else each.module
+                            names += [target, *(f"{target}.{inner}" for inner in each.names)]
 
 
 @cache

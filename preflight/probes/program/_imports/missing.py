@@ -19,8 +19,7 @@ _MOST_SUSPECTS, _MOST_PACKAGE_FILES = 20, 4000
 _SMALL_PACKAGE = 12
 _MAKES_NAMES = (
     r"import\s*\*|__getattr__(?!\(\s*(?:self|cls))|\b(?:globals|locals|vars)\(\)|\bexec\("
-    r"|__dict__\W{1,2}(?:update|\w+\] =)"
-    r"|sys\.modules(?:\[|\.get\()__name__|_convert_\(|global_enum|_getframe|currentframe|\(\s*__name__\s*,|\bapipkg\b"
+    r"|sys\.modules(?:\[|\.get\()__name__|_convert_\(|global_enum|\(\s*__name__\s*,|\bapipkg\b"
 )
 _HARMLESS_CALLS = (
     r"(?:print|if|elif|for|while|with|assert|not|and|or|in|return|except|import|int|str|float|len|Path|load_dotenv"

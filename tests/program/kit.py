@@ -1,0 +1,56 @@
+"""A project beside a virtual environment, in which a command is both checked and really run."""
+
+import json
+import subprocess
+import sys
+
+from tests.kit import Report, clean_environment, preflight, tree
+
+
+def distribution(name, version, *requirements):
+    lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {each}" for each in requirements)]
+    return {f"site/{name}-{version}.dist-info/METADATA": "Metadata-Version: 2.1\n" + "\n".join(lines) + "\n"}
+
+
+class Scene:
+    def __init__(self, folder):
+        self.folder, self.project, self.bin = folder, folder / "project", folder / "venv/bin"
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+        (self.site,) = (folder / "venv/lib").glob("python*/site-packages")
+        self.project.mkdir()
+        self.variables = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(folder), "PWD": str(self.project)}
+
+    def write(self, files):
+        """Names start from the project, or from site/ or bin/. {top} is the folder above the project."""
+        for name, content in files.items():
+            first, _, rest = name.partition("/")
+            folder, name = {"site": (self.site, rest), "bin": (self.bin, rest)}.get(first, (self.project, name))
+            tree(folder, {name: content if isinstance(content, bytes) else content.replace("{top}", str(self.folder))})
+            if first == "bin":
+                (folder / name).chmod(0o755)
+        return self
+
+    def check(self, line, *options):
+        command = ("check", "--format=json", "--only=program", *options, "--", "sh", "-c", line)
+        found = Report(json.loads(preflight(*command, env=self.variables, cwd=self.project).stdout))
+        assert not found["notes"]
+        return found
+
+    def run(self, line):
+        variables = clean_environment(**self.variables, PYTHONDONTWRITEBYTECODE="1")
+        return subprocess.run(["sh", "-c", line], env=variables, cwd=self.project, capture_output=True, text=True)
+
+    def assert_quiet(self, line, *options):
+        finished = self.run(line)
+        assert finished.returncode == 0, finished.stderr
+        found = self.check(line, *options)
+        assert [found.result(id) for id in found.having("fail", "warn")] == []
+        return found
+
+    def assert_named(self, line, id, says, *options, status="fail"):
+        found = self.check(line, *options)
+        result = found.result(id)
+        assert (found.having("fail", "warn"), result["status"]) == ([id], status), result
+        assert says in " | ".join([result["summary"], result["observed"], *result["fixes"]])
+        assert self.run(line).returncode != 0
+        return result
