@@ -124,14 +124,14 @@ def import_trial(imports: Imports, import_trial: ImportTrial) -> Finding:
     variables or calls something first, or the error speaks of what the launcher provides.
     """
     trial = import_trial
-    if not trial.failed:
+    if not trial.statement:
         return ok(f"{counted(trial.tried, 'import')} worked")
-    tops = (trial.raised_in, trial.failed.split()[1].partition(".")[0])
+    tops = (trial.raised_in, trial.statement.split()[1].partition(".")[0])
     names = dict.fromkeys(imports.packages[top].distribution for top in tops if top in imports.packages)
     fixes = [install(imports, "--upgrade", *filter(None, names))] if any(names) else []
     if trial.error.startswith("ModuleNotFoundError: No module named '") and "." not in trial.error:
         fixes = [install(imports, distribution_of(trial.error.split("'")[1]))]
-    again = Advice(f"To see the whole error: {quote(imports.python)} -c {quote(trial.failed)}")
+    again = Advice(f"To see the whole error: {quote(imports.python)} -c {quote(trial.statement)}")
     needs_launcher = any(word in trial.error for word in _OF_THE_LAUNCHER) and "the launcher may provide that"
-    finding = fail(f"`{trial.failed}` fails", trial.error, fixes=[*fixes, again])
-    return finding.unless(imports.statements.get(trial.failed) or needs_launcher or imports.doubt)
+    finding = fail(f"`{trial.statement}` fails", trial.error, fixes=[*fixes, again])
+    return finding.unless(imports.statements.get(trial.statement) or needs_launcher or imports.doubt)

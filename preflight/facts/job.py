@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional
 class Start(NamedTuple):
     """How the command starts the job's program."""
 
-    # the launcher, Python or other program that is looked up and run
+    # the launcher or Python that is looked up and run; empty where the entry script is run by itself
     command: str = ""
     # where it runs, as seen from preflight's working directory
     folder: str = ""

@@ -100,7 +100,8 @@ class ImportTrial(NamedTuple):
     """The fact `import_trial`: what came of running those statements."""
 
     tried: int
-    failed: str = ""
+    # the one that failed
+    statement: str = ""
     error: str = ""
     # the installed package in which the error was raised
     raised_in: str = ""

@@ -100,7 +100,7 @@ def _one_command(line: str, command: Command, local: dict[str, str], follow_word
         command = command._replace(folder=command.locate(arguments[0]) if is_plain else UNKNOWN)
         if "PWD" in exported:
             exported["PWD"] = os.path.join(exported["PWD"], arguments[0]) if is_plain else UNKNOWN
-            exported["PWD"] = command.folder if os.path.isabs(command.folder) else exported["PWD"]
+            exported["PWD"] = command.folder if command.folder.startswith("/") else exported["PWD"]
     elif not first:
         for name, value in assigned.items():
             (exported if name in exported else local)[name] = value

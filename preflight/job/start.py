@@ -33,7 +33,7 @@ def read_start(words: Sequence[str], inherited: Mapping[str, str], command: Comm
     elif command.module == "torch.distributed.launch" and "PET_USE_ENV" not in command.variables:
         passes = "" if any("use-env".startswith(name) for name in options) else "--local-rank"
     return Start(
-        job.python_script or job.python or ("" if command.launcher else job.entry_script or ""),
+        job.python_script or job.python or "",
         "" if UNKNOWN in command.folder else command.folder,
         module if is_module and re.fullmatch(r"[\w.-]{1,200}", module) else "",
         by_python and not is_module and (script or command.program) != "-",

@@ -252,7 +252,7 @@ def test_reach_and_a_taken_port_on_loopback():
         assert "net.reach" in report("--reach", f"127.0.0.1:{taken}").having("pass")
         assert listener.accept()[0].recv(1) == b""
         assert "refused" in report("--reach", f"127.0.0.1:{closed}").result("net.reach")["observed"]
-        found = report("--", "torchrun", f"--master-port={taken}", "t.py")
+        found = report("--skip", "program", "--", "torchrun", f"--master-port={taken}", "t.py")
         assert found.having("fail") == ["launch.port"]
         assert f"pid {os.getpid()}" in found.result("launch.port")["observed"]
 

@@ -18,6 +18,8 @@ class Lab:
     def __init__(self, installation):
         self.out = Path(tempfile.mkdtemp(dir=installation, prefix="out-"))
         self.out.chmod(0o777)
+        # for a launch line that is checked and not run
+        (self.out / "t.py").touch()
         self.variables = {
             "PATH": f"{installation}/bin:{CACHE}/torch/bin:/usr/sbin:/usr/bin",
             "LANG": "C.UTF-8",

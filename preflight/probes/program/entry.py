@@ -15,12 +15,16 @@ from preflight.probes.root import Root
 from preflight.text.spelling import nearest
 
 
+def _command(job: Job) -> str:
+    return job.start.command or ("" if job.start.launcher_package else job.entry_script or "")
+
+
 def without_a_program(job: Job) -> Absent | Failed | None:
     if not job.has_command:
         return Absent("no launch command was given")
     if job.start.doubt:
         return Failed(f"the job's program cannot be judged from here, since {job.start.doubt}")
-    return None if job.start.command else Absent("the command names no program that preflight knows")
+    return None if _command(job) else Absent("the command names no program that preflight knows")
 
 
 def in_its_folder(job: Job, variables: Mapping[str, str]) -> dict[str, str]:
@@ -41,7 +45,7 @@ def read_entry(job: Job, variables: Mapping[str, str]) -> Fact[Entry]:
         # --python names an environment that need not be active yet.
         variables["PATH"] = f"{os.path.dirname(job.python)}:{variables.get('PATH', '')}"
     entry = Entry(folder=os.path.abspath(start.folder))
-    for name in (*start.helpers, start.command):
+    for name in (*start.helpers, _command(job)):
         path = which(name, variables)
         if not path:
             is_known = name != job.entry_script or name.endswith(".py")

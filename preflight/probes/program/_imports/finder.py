@@ -125,7 +125,8 @@ class Finder:
 
     @cached_property
     def hooks(self) -> Hooks:
-        mapped, texts, opaque = {}, [], ""
+        mapped: dict[str, str] = {}
+        texts, opaque = [], ""
         for hook, text, code in self._hook_sources():
             is_explicit = re.search(_EXPLICIT_HOOKS, os.path.basename(hook))
             if is_explicit:

@@ -30,7 +30,7 @@ _DEEPEST_CALLS = 5000
 
 def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> Fact[Imports]:
     start, head = job.start, Root().text(entry.path, 1 << 8)
-    is_direct = start.command == job.entry_script
+    is_direct = not start.command
     if is_direct and not re.match(r"#!.*python", head):
         return Absent("the job's program is no Python script")
     # Not the fact `python`, which another child finds: waiting for that would cost a dead mount two deadlines.

@@ -46,7 +46,7 @@ def run_statements(imports: Imports, first: str, folder: str, variables: Mapping
         notes.seek(0)
         lines = notes.read().splitlines()
     trial = ImportTrial(len(imports.statements), *(ast.literal_eval(lines[-1]) if lines else ()))
-    if lines and (trial.error or not trial.failed):
+    if lines and (trial.error or not trial.statement):
         return trial
     if lines and -status in _CRASHES:
         return trial._replace(error=f"Python crashed: {signal.strsignal(-status)}")
