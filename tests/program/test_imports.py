@@ -135,12 +135,17 @@ SOUND = {
     "circular": {"t.py": "import p.a", "p/__init__.py": "", "p/a.py": "from . import b", "p/b.py": "from . import a"},
     "a conflict elsewhere": {
         "t.py": "import a",
-        **{"site/a.py": "", **distribution("a", "1", "gone", "b>=2; python_version < '3'", "b>=2; extra == 'x'")},
-        **{"site/b.py": "", **distribution("b", "1", "a>=2")},
+        "site/a.py": "",
+        **distribution("a", "1", "gone", "b>=2; python_version < '3'", "b>=2; extra == 'x'"),
+        "site/b.py": "",
+        **distribution("b", "1", "a>=2"),
     },
     "a vendor's build": {
         "t.py": "import a, b",
-        **{"site/a.py": "", **distribution("a", "1", "b (>=2.6)"), "site/b.py": "", **distribution("b", "2.6.0a0+nv")},
+        "site/a.py": "",
+        **distribution("a", "1", "b (>=2.6)"),
+        "site/b.py": "",
+        **distribution("b", "2.6.0a0+nv"),
     },
 }
 BROKEN = {
