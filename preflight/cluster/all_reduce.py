@@ -1,11 +1,12 @@
-"""A real all-reduce through the job's own torch, in child processes."""
+"""A real all-reduce through the job's own torch or libnccl, in a child process for each GPU."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from preflight.cluster.messages import Reduce, Reduced
@@ -38,44 +39,88 @@ print("\\npreflight gigabits", 64 * values.numel() * (world - 1) / world / min(t
 dist.barrier()
 dist.destroy_process_group()
 """
+# Runs a module of this very preflight, wherever it is installed or bundled.
+_OWN_PROGRAM = """
+import ctypes, runpy, signal, sys
+ctypes.CDLL(None).prctl(1, ctypes.c_ulong(signal.SIGKILL))  # PR_SET_PDEATHSIG
+sys.path[:] = {!a}
+runpy.run_module({!a}, run_name="__main__")
+"""
 _LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
 _LAUNCHERS_OWN = ("NCCL_DEBUG_FILE", "TORCHELASTIC_USE_AGENT_STORE")
+_TIMED_OUT = "no result within"
+# ncclUnhandledCudaError, ncclSystemError, ncclInternalError and ncclRemoteError. The others mean a wrong call.
+_NCCLS_OWN_FAILURE = r"Error: nccl\w+ returned [1236]\b"
 
 
 class Reducer(NamedTuple):
+    # Each is empty where the job has none; `python` also where it has no torch.
     python: str
+    libnccl: str
+    libcuda: str
     variables: Mapping[str, str]
     # one for each GPU, or one
     processes: int
 
+    @property
+    def ways(self) -> tuple[str, ...]:
+        return ("torch",) * bool(self.python) + ("libnccl",) * bool(self.libnccl)
+
     async def run(self, order: Reduce) -> Reduced:
+        if order.way not in self.ways:
+            return Reduced("this node has neither torch nor libnccl for it", is_our_error=True)
         ranks = range(self.processes if order.on_gpus else 1)
         outcomes = await asyncio.gather(*(self._rank(order, local) for local in ranks))
-        return next((outcome for outcome in outcomes if outcome.error), outcomes[0])
+        return min(outcomes, key=most_telling)
 
     async def _rank(self, order: Reduce, local: int) -> Reduced:
         numbers = (order.port, order.first_rank + local, order.world_size, local if order.on_gpus else -1)
+        arguments = (order.master, *map(str, numbers))
+        if order.way == "torch":
+            words = [self.python, "-c", _PROGRAM, *arguments, str(int(order.seconds) + 2)]
+        else:
+            words = own_program("preflight.cluster.nccl_rank", self.libcuda, self.libnccl, *arguments)
         variables = {name: value for name, value in self.variables.items() if name not in _LAUNCHERS_OWN}
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *(self.python, "-c", _PROGRAM, order.master, *map(str, numbers), str(int(order.seconds) + 2)),
-                env={**variables, **_LOGGING},
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.STDOUT,
-            )
-        except (OSError, ValueError) as error:
-            return Reduced(f"cannot start {self.python}: {error}")
-        try:
-            output, _ = await asyncio.wait_for(process.communicate(), order.seconds)
-        except asyncio.TimeoutError:
-            return Reduced(f"no result within {order.seconds:g} s")
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
-                    process.kill()
-                    await asyncio.wait_for(process.wait(), 1)
-        return read_outcome(output.decode(errors="replace"), order.on_gpus)
+        log = await run_program(words, {**variables, **_LOGGING}, order.seconds)
+        outcome = read_outcome(log, order.on_gpus)
+        is_a_finding = re.search(f"{_NCCLS_OWN_FAILURE}|the sum is wrong|{_TIMED_OUT}", log)
+        if order.way == "libnccl" and outcome.error and not is_a_finding:
+            return Reduced(last_error(log), is_our_error=True)
+        return outcome
+
+
+def most_telling(outcome: Reduced) -> tuple[bool, ...]:
+    """A time-out, or a peer that hung up, is often the echo of an error elsewhere."""
+    return not outcome.is_our_error, not outcome.error, _TIMED_OUT in outcome.error
+
+
+def own_program(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-I", "-c", _OWN_PROGRAM.format(sys.path, module), *arguments]
+
+
+async def run_program(words: Sequence[str], variables: Mapping[str, str], seconds: float) -> str:
+    """All that it printed, or why it gave no result."""
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *words,
+            env=variables,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+    except (OSError, ValueError) as error:
+        return f"cannot start {words[0]}: {error}"
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), seconds)
+    except asyncio.TimeoutError:
+        return f"{_TIMED_OUT} {seconds:g} s"
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
+                process.kill()
+                await asyncio.wait_for(process.wait(), 1)
+    code = process.returncode or 0
+    return output.decode(errors="replace") + f"\nError: it died of signal {-code}" * (code < 0)
 
 
 def read_outcome(log: str, on_gpus: bool) -> Reduced:
@@ -83,5 +128,13 @@ def read_outcome(log: str, on_gpus: bool) -> Reduced:
     transport = (network[1].strip() if network else "") if on_gpus else "gloo"
     if rate := re.search(r"^preflight gigabits ([0-9.e+-]+)$", log, re.MULTILINE):
         return Reduced("", transport, float(rate[1]))
-    lines = re.findall(r"NCCL WARN .*", log)[:1] or re.findall(r".*Error.*", log)[-1:] or log.strip().split("\n")[-1:]
-    return Reduced(lines[0].strip()[:300] or "it ended without a word", transport)
+    warning = re.search(r"NCCL WARN .{0,290}", log)
+    return Reduced(warning[0].strip() if warning and "the sum is wrong" not in log else last_error(log), transport)
+
+
+def last_error(log: str) -> str:
+    lines = log.strip().split("\n")
+    return (
+        next((line for line in reversed(lines) if "Error" in line), lines[-1]).strip()[:300]
+        or "it ended without a word"
+    )

@@ -9,18 +9,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from preflight.cluster import pairing, paths
+from preflight.cluster import paths
 from preflight.cluster.channel import HOST_BYTES, PAUSE_SECONDS, Channel, pack
 from preflight.cluster.lobby import Lobby, Seat
 from preflight.cluster.messages import (
     Dial,
     Dialled,
-    FindPort,
-    FoundPort,
     Hello,
     Present,
-    Reduce,
-    Reduced,
     RollCall,
     Target,
     Verdict,
@@ -28,9 +24,8 @@ from preflight.cluster.messages import (
 )
 from preflight.cluster.participant import Participant
 from preflight.cluster.path_plan import PathPlan, Probe
-from preflight.cluster.targets import is_dialable
 from preflight.cluster.verdict import Arbiter
-from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail, Trial
+from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail
 from preflight.job.hostlist import compress
 from preflight.text import natural
 
@@ -105,8 +100,11 @@ class Host:
         attempts = tuple(Attempt(*probe, outcome) for probe, outcome in (await self._test_paths()).items())
         self._cluster = self._cluster._replace(attempts=attempts)
         if any(hello.processes for hello in self._hellos):
+            from preflight.cluster.deep_host import DeepHost
+
             untried = self._obstacle_to_trials()
-            self._cluster = self._cluster._replace(untried=untried, trials=() if untried else await self._trials())
+            deep = DeepHost(self._cluster, self._seats, self._ask, self._trial_seconds)
+            self._cluster = self._cluster._replace(untried=untried) if untried else await deep.run()
         return None
 
     async def _ask(self, place: int, order: Any, kind: Any, seconds: float) -> Any:
@@ -156,43 +154,7 @@ class Host:
         return {probe: outcome for answer in answers for probe, outcome in answer}
 
     def _obstacle_to_trials(self) -> str:
-        for processes, reason in ((0, "--deep was not given on"), (-1, "no torch was found on")):
-            if names := [hello.member.name for hello in self._hellos if hello.processes == processes]:
-                return f"{reason} {compress(names)}"
-        if self._arbiter.whole(self._cluster, self._hellos, self._own_place).stops:
-            return "the other failures come first"
-        return "" if all(map(self._store_address, range(len(self._seats)))) else "a node has no address to connect to"
-
-    def _store_address(self, place: int) -> str | None:
-        """Where the others reach a trial's store on this node."""
-        seat, guests = self._seats[place], [each.addresses for each in self._seats if each.addresses]
-        met_by = seat.addresses[0] if seat.addresses else guests[0][1]
-        offered = [
-            rail.address for rail in seat.hello.member.rails if self._lobby.trust.has_proof or not seat.addresses
-        ]
-        is_one_machine = all(own_end == hosts_end for own_end, hosts_end in guests)
-        return met_by if is_one_machine else next(filter(is_dialable, [*offered, met_by]), None)
-
-    async def _trials(self) -> tuple[Trial, ...]:
-        trials = [await self._trial(tuple(range(len(self._seats))))]
-        for pairs in pairing.neighbour_rounds(len(self._seats)):
-            trials += await asyncio.gather(*map(self._trial, pairs))
-        return tuple(trials)
-
-    async def _trial(self, places: tuple[int, ...]) -> Trial:
-        on_gpus = all(
-            each.backend == "nccl" and each.aspects.get("gpu.count", "0") != "0" for each in self._cluster.members
-        )
-        counts = [self._seats[place].hello.processes if on_gpus else 1 for place in places]
-        master = self._store_address(places[0]) or ""
-        port = (await self._ask(places[0], FindPort(), FoundPort, 0)).port
-        asked, first_rank, world_size = [], 0, sum(counts)
-        for place, count in zip(places, counts):
-            order = Reduce(master, port, first_rank, world_size, on_gpus, self._trial_seconds)
-            asked.append(self._ask(place, order, Reduced, self._trial_seconds))
-            first_rank += count
-        answers: list[Reduced] = await asyncio.gather(*asked)
-        # A time-out on one node is often the echo of an error on another.
-        error = min((each.error for each in answers if each.error), key=lambda text: "no result" in text, default="")
-        rate = None if error else min(each.gigabits or 0 for each in answers)
-        return Trial(places, error, tuple(each.transport for each in answers), rate)
+        if names := [hello.member.name for hello in self._hellos if hello.processes < 1]:
+            return f"--deep was not given on {compress(names)}"
+        stops = self._arbiter.whole(self._cluster, self._hellos, self._own_place).stops
+        return "the other failures come first" if stops else ""

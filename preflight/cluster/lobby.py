@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 from preflight.cluster.channel import MEMBER_BYTES, PAUSE_SECONDS, Broken, Channel, nonce
 from preflight.cluster.door import Door
 from preflight.cluster.messages import (
+    DEEP_ANSWERS,
     PROTOCOL,
     Challenge,
     Claim,
     Dialled,
-    FoundPort,
     Hello,
     Knock,
     Present,
-    Reduced,
     Refusal,
     Welcome,
 )
@@ -207,7 +206,7 @@ class Lobby:
     async def _pass_on_answers(self, seat: Seat) -> None:
         try:
             while True:
-                await seat.answers.put(await seat.channel.receive(Dialled, Present, FoundPort, Reduced, seconds=None))
+                await seat.answers.put(await seat.channel.receive(Dialled, Present, *DEEP_ANSWERS, seconds=None))
         except Broken as error:
             seat.channel.close()
             if self.is_full or self.trust.knows_nodes:

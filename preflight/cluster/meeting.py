@@ -12,7 +12,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from preflight.cluster.all_reduce import Reducer
 from preflight.cluster.channel import bound, host_socket
 from preflight.cluster.hosting import Host
 from preflight.cluster.joining import Guest
@@ -26,7 +25,6 @@ from preflight.cluster.trust import Trust
 from preflight.cluster.verdict import Arbiter, merged
 from preflight.engine.member import describe
 from preflight.engine.options import Options
-from preflight.engine.resolver import Resolver
 from preflight.facts import Fact, known
 from preflight.facts.cluster import Cluster, Gap
 from preflight.facts.network import Path, Port
@@ -68,11 +66,14 @@ class _Ending(NamedTuple):
 def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Report], settings: Settings) -> Outcome:
     # A node that gets to say hello has reached the master, whatever the earlier look at it showed.
     report = judge(_as_reached(snapshot) if place.is_the_jobs_port else snapshot)
-    options, reducer = settings.options, _reducer(snapshot, settings)
-    member = describe(snapshot, failing=report.verdict == "fail")
-    processes = reducer.processes if reducer else -options.deep
-    hello = Hello(member, _findings(report), 0, "", 0, 0, options.strict, options.warn_only, processes)
-    participant = Participant(hello, reducer, max(settings.deadline, time.monotonic() + 1), settings.show)
+    options, member, deep = settings.options, describe(snapshot, failing=report.verdict == "fail"), None
+    hello = Hello(member, _findings(report), 0, "", 0, 0, options.strict, options.warn_only)
+    if options.deep:
+        from preflight.cluster.deep_node import DeepNode
+
+        deep = DeepNode(snapshot, member, settings.variables)
+        hello = hello._replace(processes=deep.reducer.processes, ways=deep.reducer.ways, parts=deep.parts)
+    participant = Participant(hello, deep, max(settings.deadline, time.monotonic() + 1), settings.show)
     arbiter = Arbiter(snapshot, settings.selection, settings.launching, place.host)
     with _more_files(place.nodes):
         result, has_hosted, torch_clients = _run(
@@ -123,13 +124,6 @@ def _owns(place: MeetingPlace, snapshot: Snapshot) -> bool:
         return bool(place.hosts)
     is_own_name = place.host == getattr(snapshot.machine, "hostname", None)
     return is_own_name or bool(path and network and is_own(path.lookup, network))
-
-
-def _reducer(snapshot: Snapshot, settings: Settings) -> Reducer | None:
-    python, shape = known(snapshot.python), known(Resolver(snapshot).get("shape"))
-    if not (settings.options.deep and python and shape and known(snapshot.torch)):
-        return None
-    return Reducer(python.executable, settings.variables, max(1, min(shape.ranks, shape.gpus or 1)))
 
 
 async def _take_part(

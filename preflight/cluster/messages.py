@@ -3,6 +3,7 @@
 from typing import NamedTuple, Optional
 
 from preflight.facts.cluster import Member, Picture, Rail
+from preflight.facts.speed import Part
 
 PROTOCOL = 2
 
@@ -65,8 +66,11 @@ class Hello(NamedTuple):
     seconds_left: float
     strict: bool = False
     warn_only: bool = False
-    # how many processes it gives an all-reduce; 0 without --deep, and -1 without torch
+    # how many processes it gives an all-reduce; 0 without --deep
     processes: int = 0
+    # of torch and libnccl, those that the all-reduce can use there
+    ways: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
 
 
 class Waiting(NamedTuple):
@@ -104,6 +108,7 @@ class FindPort(NamedTuple):
 
 class FoundPort(NamedTuple):
     port: int
+    token: str = ""
 
 
 class Reduce(NamedTuple):
@@ -113,12 +118,40 @@ class Reduce(NamedTuple):
     world_size: int
     on_gpus: bool
     seconds: float
+    way: str = "torch"
 
 
 class Reduced(NamedTuple):
     error: str = ""
     transport: str = ""
     gigabits: Optional[float] = None
+    is_our_error: bool = False
+
+
+class OfferTcp(NamedTuple):
+    pass
+
+
+class TakeTcp(NamedTuple):
+    target: Target
+
+
+class Measured(NamedTuple):
+    rate: float = 0
+    error: str = ""
+
+
+class TimeGpus(NamedTuple):
+    parts: tuple[Part, ...]
+    seconds: float
+
+
+class TimedGpus(NamedTuple):
+    each: tuple[Measured, ...]
+
+
+DEEP_ORDERS = (FindPort, Reduce, OfferTcp, TakeTcp, TimeGpus)
+DEEP_ANSWERS = (FoundPort, Reduced, Measured, TimedGpus)
 
 
 class Verdict(NamedTuple):

@@ -5,19 +5,16 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from preflight.cluster import paths
-from preflight.cluster.all_reduce import Reducer
-from preflight.cluster.channel import PAUSE_SECONDS, Broken, Channel, free_port
+from preflight.cluster.channel import PAUSE_SECONDS, Broken, Channel
 from preflight.cluster.messages import (
+    DEEP_ORDERS,
     Dial,
     Dialled,
-    FindPort,
-    FoundPort,
     Hello,
     Present,
-    Reduce,
     Reduced,
     RollCall,
     Verdict,
@@ -26,6 +23,9 @@ from preflight.cluster.messages import (
 from preflight.cluster.targets import is_dialable
 from preflight.cluster.trust import Trust
 from preflight.predict.addresses import in_subnet
+
+if TYPE_CHECKING:
+    from preflight.cluster.deep_node import DeepNode
 
 _TICK_SECONDS = 0.2
 # A shorter pause leaves a connection time to succeed.
@@ -41,8 +41,8 @@ class WaitIsOver(Exception):
 
 
 class Participant:
-    def __init__(self, hello: Hello, reducer: Reducer | None, deadline: float, show: Callable[[str], None]) -> None:
-        self._hello, self._reducer = hello, reducer
+    def __init__(self, hello: Hello, deep: DeepNode | None, deadline: float, show: Callable[[str], None]) -> None:
+        self._hello, self._deep = hello, deep
         self.deadline, self.show = deadline, show
         self._last_tick, self._was_paused = time.monotonic(), False
 
@@ -69,7 +69,7 @@ class Participant:
         working: set[asyncio.Future[None]] = {asyncio.ensure_future(self._watch_for_pauses())}
         try:
             while True:
-                kinds = (Waiting, Dial, RollCall, FindPort, Reduce, Verdict)
+                kinds = (Waiting, Dial, RollCall, Verdict, *DEEP_ORDERS)
                 order = await channel.receive(*kinds, seconds=PAUSE_SECONDS if host_address else None)
                 if isinstance(order, Verdict):
                     return order
@@ -89,7 +89,7 @@ class Participant:
         overtime = time.monotonic() - self.deadline
         if isinstance(order, Waiting) and order.status and overtime > _OVERTIME_SECONDS:
             raise WaitIsOver(order.status)
-        if overtime > _AGENDA_SECONDS and not self._reducer:
+        if overtime > _AGENDA_SECONDS and not self._deep:
             raise Broken("it gave no verdict")
 
     async def _watch_for_pauses(self) -> None:
@@ -111,11 +111,7 @@ class Participant:
             self._tick()
             channel.send(Present(self._was_paused))
             self._was_paused = False
-        elif isinstance(order, FindPort):
-            channel.send(FoundPort(free_port()))
-        elif not self._reducer:
-            channel.send(Reduced("--deep was not given here"))
-        elif host_address in (None, order.master) or is_dialable(order.master):
-            channel.send(await self._reducer.run(order))
+        elif self._deep:
+            channel.send(await self._deep.carry_out(order, is_allowed, host_address))
         else:
-            channel.send(Reduced(f"{order.master} is not an address to connect to"))
+            channel.send(Reduced("--deep was not given here"))

@@ -19,9 +19,12 @@ from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
 from preflight.report.cluster import MARKS
 from preflight.report.cluster import UNTESTED as BLANK
+from preflight.report.speeds import lowest
 
 _UNPROVEN = "not certain: nothing shows that the other nodes are this job's; see PREFLIGHT_TOKEN"
 _OWN_PATHS = "only the paths between this node and the master are shown here"
+# Every node gets the verdict, so that of a large job has only the lowest figures of each test.
+_FIGURES_OF_A_LARGE_JOB = 16
 
 
 class Arbiter(NamedTuple):
@@ -55,7 +58,9 @@ class Arbiter(NamedTuple):
                     alone_with_a_fix.setdefault((each.id, each.status), hello.member.name)
         under_way = gap.detail if gap and gap.kind == "under way" and self.launching else ""
         printing = tuple(alone_with_a_fix.values())
-        return Verdict(_stops(results, hellos), results, drift, _picture(cluster), printing, under_way)
+        speeds, is_large = cluster.speeds or (), len(hellos) > pairing.MOST_FOR_EVERY_PAIR
+        picture = _picture(cluster)._replace(speeds=lowest(speeds, _FIGURES_OF_A_LARGE_JOB) if is_large else speeds)
+        return Verdict(_stops(results, hellos), results, drift, picture, printing, under_way)
 
     def verdicts(self, cluster: Cluster, hellos: Sequence[Hello], host: int) -> list[Verdict]:
         """One for each node."""
@@ -111,7 +116,9 @@ class Arbiter(NamedTuple):
             each._replace(source=int(each.source == guest), target=int(each.target == guest)) for each in attempts
         )
         is_excerpt = len(cluster.members) > 2
-        return cluster._replace(members=members, attempts=tuple(renumbered), trials=(), is_excerpt=is_excerpt)
+        return cluster._replace(
+            members=members, attempts=tuple(renumbered), trials=(), speeds=None, is_excerpt=is_excerpt
+        )
 
     def _own_share(self, whole: Verdict, pair: Cluster, guest: Hello, host: Hello, has_no_say: bool) -> Verdict:
         """For a node without proof: the verdict, its own findings, and how it fared with the host."""
@@ -126,8 +133,8 @@ class Arbiter(NamedTuple):
             elif shown != "job":
                 between.append(result._replace(observed="", nodes=(name,) if result.nodes else ()))
         for shared in (each for each in whole.results if _guests_see(each.id) == "job"):
-            # Why --deep ran no trial is told in other nodes' names.
-            is_private = shared.status == "unknown" and pair.untried
+            # What --deep could not try or measure is told in other nodes' names.
+            is_private = shared.status == "unknown" and (pair.untried or pair.unmeasured)
             between.append(Result(*shared[:3], (), "see the master's report" if is_private else shared.summary))
         results = combined({name: _results(guest)}, between, name, pair)
         results = [
@@ -140,6 +147,7 @@ class Arbiter(NamedTuple):
             results = [self._pointing_to_master(stopped), *(each for each in results if each.id != stopped.id)]
         printing = (name,) if name in whole.also_printing else ()
         picture = _picture(pair)._replace(nodes=whole.picture.nodes, coverage=_OWN_PATHS if pair.attempts else "")
+        picture = picture._replace(speeds=tuple(each for each in whole.picture.speeds if each.node in ("", name)))
         return Verdict(stops, share(results), {}, picture, printing, whole.under_way)
 
     def _pointing_to_master(self, result: Result) -> Result:

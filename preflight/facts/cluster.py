@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Optional
 
+from preflight.facts.speed import Speed
+
 # the outcome for an address that may not be dialled, or for a path with an end that was paused every time
 UNTESTED = "untested"
 ASK_FOR_A_TOKEN = "the same PREFLIGHT_TOKEN on every node lets more be tested"
@@ -57,6 +59,10 @@ class Trial(NamedTuple):
     # as NCCL logged it on each member, or gloo
     transports: tuple[str, ...] = ()
     gigabits: Optional[float] = None
+    # torch or libnccl
+    way: str = "torch"
+    # True where the error lies in preflight's own calls, and so says nothing of the nodes
+    is_our_error: bool = False
 
 
 class Gap(NamedTuple):
@@ -86,6 +92,10 @@ class Cluster(NamedTuple):
     is_excerpt: bool = False
     # False where any guest may be a stranger, so that each is tested against the host alone
     knows_nodes: bool = True
+    # None where --deep measured nothing
+    speeds: Optional[tuple[Speed, ...]] = None
+    # for each test, the first reason why a measurement could not be had
+    unmeasured: dict[str, str] = {}
 
 
 class Picture(NamedTuple):
@@ -97,3 +107,4 @@ class Picture(NamedTuple):
     # a row for each source, with a character for each target; see report.cluster
     rows: tuple[str, ...] = ()
     coverage: str = ""
+    speeds: tuple[Speed, ...] = ()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from preflight.facts.cluster import Picture
 from preflight.findings.results import Report
 from preflight.job.hostlist import compress
+from preflight.report.speeds import speed_keys, speed_lines
 from preflight.text import printable, quote
 
 MARKS = {
@@ -38,7 +39,13 @@ def picture_keys(report: Report, picture: Picture) -> dict[str, object]:
         for target, mark in zip(picture.names, row)
         if mark in MEANINGS
     ]
-    return {"met": picture.nodes, "coverage": picture.coverage, "paths": paths, "exclude": to_exclude(report, picture)}
+    return {
+        "met": picture.nodes,
+        "coverage": picture.coverage,
+        "paths": paths,
+        "exclude": to_exclude(report, picture),
+        "speeds": list(map(speed_keys, picture.speeds)),
+    }
 
 
 def with_nodes_named(report: Report) -> Report:
@@ -55,6 +62,8 @@ def text_ending(report: Report, picture: Picture, draws: bool) -> str:
     has_faults = bool(set("".join(picture.rows)) - {MARKS["ok"], UNTESTED})
     lines = ["", *_drawing(picture)] if picture.names and (draws or has_faults) else []
     lines += [picture.coverage] if picture.coverage and (draws or has_faults) else []
+    if picture.speeds and (draws or any(speed.is_slow for speed in picture.speeds)):
+        lines += ["", *speed_lines(picture.speeds)]
     if excluded := to_exclude(report, picture):
         lines += ["", f"sbatch --exclude={quote(excluded)}"]
     return "".join(f"{printable(line)}\n" for line in lines)

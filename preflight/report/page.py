@@ -10,6 +10,7 @@ from preflight.facts.location import quoted
 from preflight.findings.results import Report, Result
 from preflight.job.hostlist import compress
 from preflight.report.cluster import MEANINGS, to_exclude
+from preflight.report.speeds import HEADINGS, speed_rows
 from preflight.report.terminal import value_text
 from preflight.report.wording import steps
 from preflight.text import printable, quote
@@ -54,6 +55,9 @@ def to_html(report: Report) -> str:
         parts.append(f"<h2>Corrected command</h2><pre>{html.escape(report.corrected_line)}</pre>")
     if picture and picture.coverage:
         parts += ["<h2>Paths</h2>", *_matrix(picture), f"<p>{_text(picture.coverage)}</p>"]
+    if picture and picture.speeds:
+        figures = ("<tr><td>" + "<td>".join(map(_text, row)) for row in speed_rows(picture.speeds))
+        parts += ["<h2>Speeds</h2><table><tr><th>" + "<th>".join(HEADINGS), *figures, "</table>"]
     if report.differences:
         parts += ["<h2>Differences</h2><table><tr><th>What<th>Where<th>Value", *_differences(report), "</table>"]
     if picture and (excluded := to_exclude(report, picture)):

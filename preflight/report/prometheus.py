@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from preflight.facts.location import quoted
+from preflight.facts.speed import MULTIPLY, Speed
 from preflight.findings.results import WORST_FIRST, Report, Result
 from preflight.text import printable
 
@@ -33,6 +34,7 @@ def to_prometheus(report: Report) -> str:
                 "What a failed or warning check saw.",
                 ((dict(labels), 1) for labels in dict.fromkeys(map(_labels, problems))),
             ),
+            *_speeds(report.picture.speeds if report.picture else ()),
             _gauge("last_run_timestamp_seconds", "When this report was made.", [({}, round(time.time()))]),
         )
     )
@@ -41,6 +43,18 @@ def to_prometheus(report: Report) -> str:
 def _labels(result: Result) -> tuple[tuple[str, str], ...]:
     labels = (("check", result.id), ("summary", result.summary), ("observed", result.observed))
     return (*labels, ("location", quoted(result.location))) if result.location else labels
+
+
+def _speeds(speeds: Sequence[Speed]) -> Iterator[str]:
+    labelled = [({"node": each.node, "test": each.test, "part": each.part}, each) for each in speeds]
+    for unit, is_arithmetic in (("bytes_per_second", False), ("flops", True)):
+        if chosen := [(labels, each) for labels, each in labelled if (each.test == MULTIPLY) == is_arithmetic]:
+            rates = ((labels, round(each.rate)) for labels, each in chosen)
+            medians = ((labels, round(each.median)) for labels, each in chosen if each.median)
+            yield _gauge(f"speed_{unit}", "The best that --deep measured.", rates)
+            yield _gauge(f"speed_median_{unit}", "The median among its peers.", medians)
+    if compared := [(labels, int(each.is_slow)) for labels, each in labelled if each.median]:
+        yield _gauge("slow", "1 for a node, port or GPU that is much slower than its peers.", compared)
 
 
 def _gauge(name: str, description: str, samples: Iterable[tuple[dict[str, str], int]]) -> str:

@@ -142,8 +142,6 @@ CASES = [
     case("cluster.names", "warn", "not the master's", cluster=paths(lambda a, b: b == 4, "unresolvable", role="name")),
     case("cluster.all_reduce", "pass", "right", cluster=trials()),
     case("cluster.all_reduce", "fail", "one node hangs", nodes="n3", cluster=trials(HUNG, **HUNG)),
-    case("cluster.bandwidth", "pass", "even", cluster=trials(gigabits=200)),
-    case("cluster.bandwidth", "warn", "one node slow", nodes="n3", cluster=trials(gigabits=20)),
     case("cluster.rdma", "unknown", "without --deep", cluster=four()),
     case("cluster.rdma", "pass", "chosen", cluster=trials()),
     case("cluster.rdma", "fail", "fell back", nodes="n2", cluster=trials(transports=("IB", "Socket", "IB", "IB"))),

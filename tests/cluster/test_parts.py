@@ -91,7 +91,7 @@ def test_each_node_is_paired_with_both_neighbours_one_at_a_time(nodes):
 
 
 def test_nccls_log_gives_the_transport_and_the_first_error():
-    assert read_outcome("h:1 NCCL INFO Using network IB\npreflight gigabits 310.5\n", True) == ("", "IB", 310.5)
+    assert read_outcome("h:1 NCCL INFO Using network IB\npreflight gigabits 310.5\n", True)[:3] == ("", "IB", 310.5)
     assert read_outcome("h:1 NCCL WARN Call failed\nRuntimeError: later\n", True).error == "NCCL WARN Call failed"
 
 

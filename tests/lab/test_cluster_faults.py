@@ -139,9 +139,3 @@ def test_deep_runs_a_real_all_reduce(lab):
 def test_in_a_step_only_the_jobs_own_port_is_proof(lab, master, status):
     lab.run(f"make_nodes 2; firewall n1; on_each 2 n env {STEP} {master} preflight run --wait 2 -- true")
     assert (lab.status("n2"), "is filtered" in lab.output("n2")) == (status, True)
-
-
-def test_deep_singles_out_a_slow_node(lab):
-    slow = "ip netns exec n3 tc qdisc add dev eth0 root tbf rate 300mbit burst 64k latency 1s"
-    result = meet(lab, 3, slow, STATIC, more="--deep")[0].result("cluster.bandwidth")
-    assert (result["status"], result["nodes"]) == ("warn", ["n3"])

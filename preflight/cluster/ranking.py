@@ -1,0 +1,67 @@
+"""Finds the slow ones among parts that should be equally fast.
+
+Noise only ever slows a measurement, and a pair is as slow as its slower end. So a part's figure is its best.
+"""
+
+from __future__ import annotations
+
+import bisect
+import statistics
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Optional
+
+# The parts that are measured together, by their numbers: a pair, or a GPU alone.
+Heat = tuple[int, ...]
+# Runs heats side by side. A rate is None where it could not be had.
+Measure = Callable[[Sequence[Heat]], Awaitable[Sequence[Optional[float]]]]
+
+FEWEST_PEERS = 3
+_RETESTS = 3
+# A quarter of the parts are good by definition, and each serves one suspect in a round.
+_MOST_ROUNDS = 3 * _RETESTS
+
+
+class Ranking:
+    def __init__(self, measure: Measure, slow_share: float) -> None:
+        self._measure, self._slow_share = measure, slow_share
+        self.best: dict[int, float] = {}
+        self._retests: dict[int, int] = {}
+
+    def note(self, heat: Heat, rate: float | None) -> None:
+        for part in heat if rate else ():
+            self.best[part] = max(self.best.get(part, 0), rate or 0)
+
+    async def run(self, rounds: Iterable[Sequence[Heat]]) -> None:
+        for heats in rounds:
+            for heat, rate in zip(heats, await self._measure(heats)):
+                self.note(heat, rate)
+
+    async def retest(self, partners: Sequence[int] | None) -> None:
+        """Measures each suspect again: with good ones among `partners`, or else alone."""
+        for _ in range(_MOST_ROUNDS if len(self.best) >= FEWEST_PEERS else 0):
+            # Not the median yet: the good neighbours of slow parts still look slow too, and may be most.
+            bar = self._slow_share * sorted(self.best.values())[3 * len(self.best) // 4]
+            suspects = sorted(
+                (self._retests.get(part, 0), rate, part) for part, rate in self.best.items() if rate < bar
+            )
+            good = sorted(part for part in partners or () if self.best.get(part, 0) >= bar)
+            heats: list[Heat] = []
+            for tries, _, part in (each for each in suspects if each[0] < _RETESTS):
+                if partners is None:
+                    heats.append((part,))
+                elif good:
+                    # A near one, which is likely on the same switch, and another each time.
+                    heats.append((part, good.pop((bisect.bisect(good, part) - 1 + tries) % len(good))))
+            if not heats:
+                return
+            for heat, rate in zip(heats, await self._measure(heats)):
+                self.note(heat, rate)
+                self._retests[heat[0]] = self._retests.get(heat[0], 0) + bool(rate)
+
+    def outcomes(self) -> dict[int, tuple[float, float | None, bool, bool]]:
+        """For each part, the fields of a `Speed` from its rate on."""
+        median = statistics.median(self.best.values()) if len(self.best) >= FEWEST_PEERS else None
+        low = {part for part, rate in self.best.items() if rate < self._slow_share * (median or 0)}
+        slow = {part for part in low if self._retests.get(part, 0) >= _RETESTS}
+        unsettled = low - slow
+        return {part: (rate, median, part in slow, part in unsettled) for part, rate in self.best.items()}
