@@ -91,7 +91,8 @@ class Reducer(NamedTuple):
 
 def most_telling(outcome: Reduced) -> tuple[bool, ...]:
     """A time-out, or a peer that hung up, is often the echo of an error elsewhere."""
-    return not outcome.is_our_error, not outcome.error, _TIMED_OUT in outcome.error
+    is_named = "the sum is wrong" in outcome.error or "NCCL WARN" in outcome.error
+    return not outcome.is_our_error, not outcome.error, _TIMED_OUT in outcome.error, not is_named
 
 
 def own_program(module: str, *arguments: str) -> list[str]:

@@ -17,7 +17,7 @@ Measure = Callable[[Sequence[Heat]], Awaitable[Sequence[Optional[float]]]]
 
 FEWEST_PEERS = 3
 _RETESTS = 3
-# A quarter of the parts are good by definition, and each serves one suspect in a round.
+# A good part serves one suspect in a round, so this bounds a node's work in a job of any size.
 _MOST_ROUNDS = 3 * _RETESTS
 
 
@@ -40,13 +40,13 @@ class Ranking:
         """Measures each suspect again: with good ones among `partners`, or else alone."""
         for _ in range(_MOST_ROUNDS if len(self.best) >= FEWEST_PEERS else 0):
             # Not the median yet: the good neighbours of slow parts still look slow too, and may be most.
-            bar = self._slow_share * sorted(self.best.values())[3 * len(self.best) // 4]
+            bar = self._slow_share * sorted(self.best.values())[9 * len(self.best) // 10]
             suspects = sorted(
-                (self._retests.get(part, 0), rate, part) for part, rate in self.best.items() if rate < bar
+                (rate, self._retests.get(part, 0), part) for part, rate in self.best.items() if rate < bar
             )
             good = sorted(part for part in partners or () if self.best.get(part, 0) >= bar)
             heats: list[Heat] = []
-            for tries, _, part in (each for each in suspects if each[0] < _RETESTS):
+            for _, tries, part in (each for each in suspects if each[1] < _RETESTS):
                 if partners is None:
                     heats.append((part,))
                 elif good:

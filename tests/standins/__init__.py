@@ -5,10 +5,12 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent
 LIBRARIES = {"nvml.c": "libnvidia-ml.so.1", "cuda.c": "libcuda.so.1"}
+# apart from the others, so that a test can have GPUs without it
+NCCL = {"nccl.c": "libnccl.so.2"}
 
 
-def build(folder, *flags):
-    for source, library in LIBRARIES.items():
+def build(folder, *flags, libraries=LIBRARIES):
+    for source, library in libraries.items():
         command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{library}", *flags, "-o", folder / library, SOURCES / source]
         subprocess.run(command, check=True)
     return folder
