@@ -2,6 +2,9 @@
 
 from typing import NamedTuple, Optional
 
+from preflight.facts.launch import Mistake, Sizes
+from preflight.facts.location import Location
+
 
 class Start(NamedTuple):
     """How the command starts the job's program."""
@@ -99,6 +102,11 @@ class Job(NamedTuple):
     # the nodes as a hostfile or mpirun's --host names them, which may be aliases that only ssh knows
     hosts: tuple[str, ...] = ()
     start: Start = Start()
+    # where a file sets each of these fields, each of the libraries' variables, a flag, and the "command" itself
+    written: dict[str, Location] = {}
+    mistakes: tuple[Mistake, ...] = ()
+    # those of the "model", the "trainer", the "server", "deepspeed" and "mpirun"
+    sizes: dict[str, Sizes] = {}
 
     @property
     def least_nodes(self) -> int:

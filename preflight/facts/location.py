@@ -22,8 +22,8 @@ class Location(NamedTuple):
 
 def location_of(word: object) -> Optional[Location]:
     """Of a word or a field that came from a file. A location is its own."""
-    if isinstance(word, Location):
-        return word
+    if isinstance(own := getattr(word, "location", word), Location):
+        return own
     file, line = getattr(word, "file", None), getattr(word, "line", None)
     return Location(file, line, key=getattr(word, "key", "")) if file and line else None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from preflight.facts.location import Location, location_of
 from preflight.findings.fixes import Fix
 
 # The order of a report. Any other family comes after these.
@@ -29,6 +30,11 @@ class Finding(NamedTuple):
     doubt: str = ""
     # it rests on none of its check's premises, and explains no later check away
     stands_alone: bool = False
+    location: Location | None = None
+
+    def at(self, where: object) -> Finding:
+        """At a location, or where a word of a file stands. Without it, the engine goes by the first fix."""
+        return self._replace(location=location_of(where))
 
     def on(self, nodes: Iterable[str]) -> Finding:
         return self._replace(nodes=tuple(nodes))

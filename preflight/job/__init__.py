@@ -7,13 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from preflight.facts.job import Job
+from preflight.facts.location import locations
 from preflight.job import arguments, scheduler, torchrun
 from preflight.job.command import Command, Files
 from preflight.job.start import read_start
 from preflight.job.wrappers import is_wrapper, unwrap
-from preflight.syntax.words import UNKNOWN
+from preflight.syntax.words import UNKNOWN, Word
 
 _OF_THE_LIBRARIES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "UCX_", "CUDA_", "MASTER_")
+# Other names are not kept, since the job is stored in snapshots.
+_SETTING = r"(?i)(TORCH_)?[NCLI]{3,5}_|UCX_|UXC_|GLOO_|CUDA_|MASTER_|PET_|FI_|OMP_"
 _EVERYTHING = ("master", "nodes", "ranks")
 _PLAIN_PATH = r"[\w./+-]{1,4096}"
 
@@ -63,9 +66,37 @@ def read_job(words: Sequence[str], variables: Mapping[str, str], files: Files) -
         overruled=_of_the_libraries(command.overruled),
     )
     job = job._replace(start=read_start(words, variables, command, job))
+    job = _with_places(_with_sizes(job, command, words, files), command, words)
     settled = {name: value for name, value in command.variables.items() if UNKNOWN not in value}
     job = scheduler.with_allocation(job, settled)
     return job._replace(may_span_allocations=bool(job.allocated_slots) and not is_tied), settled
+
+
+def _with_sizes(job: Job, command: Command, words: Sequence[str], files: Files) -> Job:
+    found = dict(job.sizes)
+    if command.spread_by == "mpirun":
+        from preflight.job import mpirun
+
+        found |= {"mpirun": slots} if (slots := mpirun.read(command, files)) else {}
+    given = [*filter(None, [command.program]), *(command.arguments or command.program_arguments)]
+    if len(given) < 2:
+        return job._replace(sizes=found)
+    from preflight.job import sizes
+
+    arguments = sizes.Arguments(given)
+    found.update(sizes.read(command, arguments, words))
+    if "deepspeed" not in found and any(".json" in word or word.startswith("{") for word in given):
+        from preflight.job import deepspeed_config
+
+        job = deepspeed_config.added(job._replace(sizes=found), command, arguments, files)
+    return job._replace(sizes=found | job.sizes)
+
+
+def _with_places(job: Job, command: Command, words: Sequence[str]) -> Job:
+    variables = {name: value for name, value in command.variables.items() if re.match(_SETTING, name)}
+    named = [command.script, command.python, command.program, *words[:1]]
+    places = locations(**variables, command=next((word for word in named if isinstance(word, Word)), None))
+    return job._replace(written=places | job.written)
 
 
 def _of_the_libraries(names: Iterable[str]) -> tuple[str, ...]:

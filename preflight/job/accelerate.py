@@ -5,9 +5,14 @@ from __future__ import annotations
 import os.path
 
 from preflight.facts.job import Job
-from preflight.job import deepspeed, tables, torchrun
+from preflight.facts.launch import Mistake
+from preflight.facts.location import locations
+from preflight.job import deepspeed, deepspeed_config, tables, torchrun
+from preflight.job.accelerate_mistakes import REFUSES_FILE, of_the_file, of_the_options
 from preflight.job.command import Command, Files, launcher_options
+from preflight.job.config_file import ConfigFile, place_of_error
 from preflight.job.options import number, positive
+from preflight.job.sizes import Arguments
 from preflight.syntax.words import UNKNOWN
 from preflight.text.errors import InputError
 
@@ -22,8 +27,16 @@ _DEFAULTS = {
     "gpu-ids": "all",
     "deepspeed-multinode-launcher": "pdsh",
     "mpirun-hostfile": "",
+    "deepspeed-config-file": "",
     "distributed-type": "",
     "compute-environment": "LOCAL_MACHINE",
+}
+_FIELDS = {
+    "nnodes": "num-machines",
+    "nproc_per_node": "num-processes",
+    "node_rank": "machine-rank",
+    "master_addr": "main-process-ip",
+    "master_port": "main-process-port",
 }
 _MODES = {
     "cpu": "MULTI_CPU",
@@ -37,13 +50,16 @@ _MODES = {
 
 def read(command: Command, files: Files) -> Job:
     written, is_whole, script = launcher_options(command, tables.ACCELERATE)
-    saved = _config(command, written, files) if is_whole else None
+    mistakes: list[Mistake] = []
+    saved = _config(command, written, files, mistakes) if is_whole else None
     options = {**(dict.fromkeys(_DEFAULTS, UNKNOWN) if saved is None else {**_DEFAULTS, **saved}), **written}
     mode = next((mode for flag, mode in _MODES.items() if flag in written), options["distributed-type"])
     nodes, processes = positive(options["num-machines"]), positive(options["num-processes"])
     if nodes == 1 and command.variables.get("PET_NNODES", "1") != "1":
         # On one machine accelerate leaves torchrun's own variables in force.
         nodes = None
+    if is_whole and options["compute-environment"] != "AMAZON_SAGEMAKER":
+        mistakes += of_the_options(options, written, mode)
     if UNKNOWN in options["gpu-ids"]:
         command.variables.pop("CUDA_VISIBLE_DEVICES", None)
     elif options["gpu-ids"] != "all":
@@ -60,6 +76,13 @@ def read(command: Command, files: Files) -> Job:
         job = job._replace(start=deepspeed.started_with(options["deepspeed-multinode-launcher"]))
     elif is_single and options["mpirun-hostfile"] not in ("", UNKNOWN):
         job = job._replace(spread_by="mpirun", moved_by="mpirun")
+    job = job._replace(
+        mistakes=tuple(mistakes), written=locations(**{field: options[name] for field, name in _FIELDS.items()})
+    )
+    if mode == "DEEPSPEED" and options["deepspeed-config-file"] not in ("", UNKNOWN):
+        job = deepspeed_config.added(
+            job, command, Arguments(command.arguments), files, options["deepspeed-config-file"]
+        )
     is_guess = {
         # The processes start without a GPU too, so only the script can insist on one.
         "gpus": mode == "MULTI_GPU",
@@ -96,7 +119,7 @@ def _with_master(job: Job, options: dict[str, str], nodes: int | None, is_single
     return torchrun.with_rendezvous(job._replace(node_rank=None), passed)._replace(refused=())
 
 
-def _config(command: Command, written: dict[str, str], files: Files) -> dict[str, str] | None:
+def _config(command: Command, written: dict[str, str], files: Files, mistakes: list[Mistake]) -> dict[str, str] | None:
     """The file's settings under the options' names; none if no file counts; None if it cannot be known."""
     path, variables = written.get("config-file"), command.variables
     if path is None and "cpu" in written:
@@ -107,22 +130,20 @@ def _config(command: Command, written: dict[str, str], files: Files) -> dict[str
     if text is False and path is None:
         # What runs first may set HF_HOME, which matters only if the line leaves something to the file.
         return None if command.prepared_by and "num-machines" not in written and "machine-rank" in written else {}
-    settings = _load(text, path or default) if isinstance(text, str) else None
-    if not isinstance(settings, dict) or "distributed_type" not in settings:
+    if not isinstance(text, str):
         return None
-    found = {}
-    for section in (settings, settings.get("deepspeed_config"), settings.get("mpirun_config")):
-        for key, value in section.items() if isinstance(section, dict) else ():
-            if (name := str(key).replace("_", "-")) in _DEFAULTS and (value is not None or name == "num-machines"):
-                found[name] = str(value) if type(value) in (str, int) else UNKNOWN
-    return found
-
-
-def _load(text: str, path: str) -> object:
-    from preflight.syntax import documents
-
     try:
-        found = documents.parse(text, path)
-    except InputError:
+        file = ConfigFile(text, command.locate(path or default))
+    except InputError as error:
+        at = place_of_error(error, text, command.locate(path or default))
+        mistakes.append(Mistake(REFUSES_FILE, f"{at} cannot be parsed", "Correct that line.", at, is_of_the_file=True))
         return None
-    return found[0].value if len(found) == 1 else None
+    mistakes += of_the_file(file)
+    if "distributed_type" not in file.keys:
+        return None
+    found: dict[str, str] = {}
+    for section in ((), ("deepspeed_config",), ("mpirun_config",)):
+        found |= {
+            name: entry for name in _DEFAULTS if (entry := file.get(*section, name.replace("-", "_"))) is not None
+        }
+    return {"num-machines": UNKNOWN} | found if "num_machines" in file.keys else found

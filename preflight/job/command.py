@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Union
 
 from preflight.facts.job import Job
-from preflight.syntax.options import Table
+from preflight.syntax.options import Options, Table
 from preflight.syntax.words import UNKNOWN
 
 # A file's text; False if there is no such file; True if there may be one, but it cannot be read.
@@ -45,6 +45,7 @@ class Command(NamedTuple):
     # what follows Python's -m, and those of its options that change its path
     module: str = ""
     python_options: str = ""
+    mpirun_options: Options = Options()
 
     def locate(self, path: str) -> str:
         is_at_home = path == "~" or path.startswith("~/")

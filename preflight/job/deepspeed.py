@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from preflight.facts.job import Job, Start
+from preflight.facts.launch import Mistake
+from preflight.facts.location import Location, location_of, locations
 from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
 from preflight.job.options import number, positive
@@ -13,6 +16,8 @@ from preflight.syntax.words import UNKNOWN
 # Of the libraries' variables, deepspeed takes only NCCL's and UCX's through ssh.
 _LEFT_BEHIND = ("GLOO_", "TORCH_", "FI_")
 _MOST_SLOTS = 1024
+_HOSTFILE = "/job/hostfile"
+_REFUSES = "deepspeed will refuse its options"
 
 # each host's GPUs by number; None where they are all that it has
 Hosts = dict[str, "list[str] | None"]
@@ -20,7 +25,7 @@ Hosts = dict[str, "list[str] | None"]
 
 def read(command: Command, files: Files) -> Job:
     options, is_whole, script = launcher_options(command, tables.DEEPSPEED)
-    text = command.read(options.get("hostfile", "/job/hostfile"), files)
+    text = command.read(options.get("hostfile", _HOSTFILE), files)
     is_filtered = any(options.get(name) for name in ("include", "exclude"))
     is_settled = is_whole and not any(UNKNOWN in options.get(name, "") for name in ("include", "exclude", "num-nodes"))
     listed: Hosts = {"localhost": None} if text is False else {} if text is True else _hostfile(text)
@@ -61,6 +66,15 @@ def read(command: Command, files: Files) -> Job:
         master_addr=address or ("127.0.0.1" if nodes == 1 else None),
         master_port=port if port and 0 < port < 65536 else None,
         entry_script=script,
+        world_size=_world(list(hosts.values())[:nodes], ranks) if nodes > 1 and is_whole else None,
+        mistakes=tuple(_mistakes(options, text, listed, command)) if is_settled else (),
+        written=locations(
+            nnodes=options.get("num-nodes"),
+            nproc_per_node=options.get("num-gpus", options.get("include")),
+            node_rank=options.get("node-rank"),
+            master_addr=options.get("master-addr"),
+            master_port=options.get("master-port"),
+        ),
         hosts=tuple(hosts)[:nodes] if nodes > 1 else (),
         start=started_with(options.get("launcher", "pdsh")) if is_over_ssh else Start(),
         spread_by="" if "no-ssh" in options else "deepspeed",
@@ -74,6 +88,54 @@ def started_with(launcher: str) -> Start:
     """What deepspeed looks for on PATH before it starts other nodes (launcher/multinode_runner.py)."""
     programs = {"pdsh": "pdsh", "openmpi": "ompi_info", "mpich": "mpirun", "impi": "mpirun", "slurm": "sinfo"}
     return Start(helpers=(programs[launcher],) if launcher in programs else ())
+
+
+def _world(slots: list[list[str] | None], ranks: int | None) -> int | None:
+    counts = [ranks or len(each or ()) for each in slots]
+    return sum(counts) if counts and all(counts) else None
+
+
+def _mistakes(options: dict[str, str], text: str | bool, listed: Hosts, command: Command) -> Iterator[Mistake]:
+    filters = [name for name in ("include", "exclude") if options.get(name)]
+    counts = [name for name in ("num-nodes", "num-gpus") if positive(options.get(name))]
+    nodes, at = positive(options.get("num-nodes")) or 0, location_of(options.get("num-nodes"))
+    if filters and len(filters + counts) > 1:
+        observed = (
+            " and ".join(f"--{name.replace('-', '_')}" for name in (filters + counts)[:2]) + " exclude each other"
+        )
+        yield Mistake(_REFUSES, observed, "Keep one of them.", location_of(options[filters[0]]))
+    elif text is False and nodes > 1:
+        fix = "Pass --hostfile, with a line such as `node1 slots=8` for each node."
+        yield Mistake(_REFUSES, f"--num_nodes={nodes}, and there is no hostfile", fix, at)
+    elif isinstance(text, str) and (line := _bad_line(text)):
+        path = getattr(text, "file", command.locate(options.get("hostfile", _HOSTFILE)))
+        fix = "Name each node once, as in `node1 slots=8`."
+        yield Mistake("deepspeed will refuse its hostfile", f"line {line} of {path}", fix, Location(path, line))
+    elif listed and filters and (lacking := _not_listed(options[filters[0]], listed)):
+        fix = "Write the hosts and their slots as the hostfile does; without one, the host is localhost."
+        yield Mistake(_REFUSES, f"--{filters[0]} names {lacking}", fix, location_of(options[filters[0]]))
+    elif listed and nodes > len(listed):
+        observed = f"--num_nodes={nodes}, and its hostfile has {len(listed)}"
+        yield Mistake("deepspeed will use fewer nodes than it is told to", observed, "List them all.", at, False)
+
+
+def _bad_line(text: str) -> int | None:
+    seen = set()
+    for at, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line and not line.startswith("#"):
+            if not re.match(r"\S+\s+slots=[0-9]", line) or line.split()[0] in seen:
+                return at
+            seen.add(line.split()[0])
+    return None
+
+
+def _not_listed(written: str, listed: Hosts) -> str:
+    for host, _, slots in (entry.partition(":") for entry in written.split("@")):
+        if host not in listed:
+            return "a host that deepspeed was not given"
+        if extra := [slot for slot in re.findall(r"[0-9]{1,4}", slots) if slot not in (listed[host] or [slot])]:
+            return f"slot {extra[0]}, which its host does not have"
+    return ""
 
 
 def _hostfile(text: str) -> Hosts:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from preflight.facts.job import Job
+from preflight.facts.location import locations
 from preflight.job import hostlist
 from preflight.job.command import Command
 from preflight.job.options import positive
@@ -34,6 +35,8 @@ def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Jo
         ranks = ranks or (positive(mapped[1]) if mapped else None)
         hosts = tuple(dict.fromkeys(each.partition(":")[0] for each in ",".join(given.values("host")).split(",")))
         nodes = -(-tasks // ranks) if tasks and ranks else len(hosts)
+        # Without hosts of its own, mpirun takes the allocation's.
+        nodes = nodes if given.every("host", "hostfile") or ranks else allocated_nodes(variables) or 1
     nodes = min(nodes, tasks or nodes)
     ranks = ranks or (tasks and -(-tasks // nodes))
     launcher = "slurm" if spreader == "srun" else "mpi"
@@ -43,6 +46,10 @@ def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Jo
         str(ranks or "auto"),
         guessed=("nodes", "ranks"),
         task_per_rank=True,
+        world_size=tasks,
+        written=locations(
+            nnodes=given.text("nodes"), nproc_per_node=given.text("ntasks-per-node") or given.text("ntasks")
+        ),
         hosts=hosts if len(hosts) > 1 else (),
     )
 
@@ -101,6 +108,7 @@ def under_mpirun(given: Options, command: Command) -> Command:
     is_prepared = given.values("tune") or any(UNKNOWN in item for item in items)
     return command._replace(
         variables=variables,
+        mpirun_options=given,
         moved_by="mpirun" if given.values("host", "hostfile", "nolocal") else command.moved_by,
         prepared_by="mpirun" if is_prepared else command.prepared_by,
     )

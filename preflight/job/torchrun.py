@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 
 from preflight.facts.job import Job
+from preflight.facts.location import locations
 from preflight.job import tables
 from preflight.job.command import Command, launcher_options
 from preflight.job.options import node_range, number, positive, split_endpoint
@@ -37,6 +38,13 @@ def read(command: Command) -> Job:
         options.pop("standalone", None)
     options.update(written)
 
+    places = locations(
+        nnodes=options.get("nnodes"),
+        nproc_per_node=options.get("nproc-per-node"),
+        node_rank=options.get("node-rank"),
+        master_addr=options.get("rdzv-endpoint", options.get("master-addr")),
+        master_port=options.get("rdzv-endpoint", options.get("master-port")),
+    )
     unsettled = [name for name, value in options.items() if name in VARIABLES and UNKNOWN in value]
     guessed = {_GUESS_OF.get(name, "master") for name in unsettled} if is_whole else {"nodes", "ranks", "master"}
     for name in unsettled:
@@ -60,7 +68,7 @@ def read(command: Command) -> Job:
         ranks = "auto"
 
     job = Job("torchrun", most, ranks, guessed=tuple(sorted(guessed)), local_addr=host(options.get("local-addr")))
-    job = job._replace(min_nodes=least if least < most else None, entry_script=script)
+    job = job._replace(min_nodes=least if least < most else None, entry_script=script, written=places)
     job = job._replace(identity=identity(options.get("rdzv-id", variables.get("PET_RDZV_ID", ""))))
     if guessed & {"master"} or "nnodes" in unsettled:
         job = job._replace(guessed=tuple(sorted(guessed | {"master"})))

@@ -54,7 +54,8 @@ class Linter:
         job = apply_flags(job, self._flags)
         report = self._judge(self._projected(job, variables), None, self._shown, **beside)
         results = (
-            result._replace(fixes=revised(result.fixes, lambda fix: for_script(fix, {}))) for result in report.results
+            result._replace(fixes=revised(result.fixes, lambda fix: for_script(fix, job.written)))
+            for result in report.results
         )
         return self._quietly(report._replace(results=tuple(results)))
 
