@@ -9,7 +9,8 @@ from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.gpu import Cuda, GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
-from preflight.facts.software import Torch, Wheels
+from preflight.facts.program import Imports
+from preflight.facts.software import Python, Torch, Wheels
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, PassGpus, SetVariable, UnsetVariable
@@ -22,7 +23,7 @@ from preflight.findings.remedies import (
     WITHOUT_MPS,
     default_compute_mode,
 )
-from preflight.predict.cuda_versions import DRIVER_FLOORS, numbers
+from preflight.predict.cuda_versions import DRIVER_FLOORS, newest_major, numbers
 from preflight.predict.gpu_model import GpuDriver, NodeGpus
 from preflight.predict.gpus import CUDA_MPS_ERRORS, CUDA_NO_DEVICE, read_visible
 from preflight.predict.premises import GPUS, PYTHON, SETTINGS
@@ -30,6 +31,7 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, dotted, listed, quote
 
 from .._gpus import restart_fabric
+from .._installing import install_torch
 from .._shared import cuda_starts, would_fit
 
 _SYSTEM_FOLDER = r"(/usr)?/lib(64)?(/[^/]+-linux-gnu)?"
@@ -228,7 +230,14 @@ def _not_ready(driver: GpuDriver | None, gpus: NodeGpus) -> tuple[str, list[Fix]
 
 
 @check("cuda.version", blame=CONTAINER_OR_JOB, after=["gpu.driver"], assumes=[GPUS, PYTHON])
-def version(torch: Torch, gpu_driver: Fact[GpuDriver], cuda: Fact[Cuda]) -> Finding:
+def version(
+    torch: Torch,
+    gpu_driver: Fact[GpuDriver],
+    cuda: Fact[Cuda],
+    node_gpus: NodeGpus,
+    python: Fact[Python],
+    imports: Fact[Imports],
+) -> Finding:
     """The driver is new enough for the CUDA of the job's torch.
 
     Any driver of a major release runs all its minor ones, so only the floor counts: 450.80.02 for CUDA 11,
@@ -253,13 +262,14 @@ def version(torch: Torch, gpu_driver: Fact[GpuDriver], cuda: Fact[Cuda]) -> Find
     has = f"driver {driver or 'of unknown version'}" + (f" (CUDA {dotted(served)})" if served else "")
     if is_enough:
         return ok(f"{has} runs CUDA {torch.cuda}")
-    runnable = [major for major, least in DRIVER_FLOORS.items() if numbers(driver) >= least]
-    older = served[0] if served else max(runnable, default=11)
+    older = install_torch(
+        imports, python, served[0] if served else newest_major(driver) or 11, (gpu.capability for gpu in node_gpus)
+    )
     return fail(
         'torch will find no GPU: "The NVIDIA driver on your system is too old"',
         f"{has}; torch {torch.version} is built for CUDA {torch.cuda}",
         f"driver {floor[0]} or later" if floor else f"a driver for CUDA {needed[0]}",
-        fixes=[Advice(f"Install a torch built for CUDA {older}."), UPGRADE_DRIVER],
+        fixes=[older, UPGRADE_DRIVER],
     ).unless(not served and isinstance(cuda, Failed) and "the job may bring a cuda-compat library")
 
 

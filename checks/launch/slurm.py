@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
+from preflight.facts.program import Imports
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
@@ -11,7 +12,9 @@ from preflight.findings.remedies import ONE_TASK_PER_NODE, UNBIND_GPUS
 from preflight.job.options import positive
 from preflight.job.scheduler import slurm_step, step_tasks, surplus_launchers
 from preflight.predict.shape import Shape
-from preflight.text import counted
+from preflight.text import counted, listed
+
+_LIGHTNING = ("lightning", "pytorch_lightning")
 
 
 @check("launch.srun", blame="job")
@@ -81,4 +84,46 @@ def gpu_binding(job: Job, shape: Shape, environment: Environment) -> Finding:
         "each rank is cut off from its peers' GPUs",
         f"{here} tasks on this node, each seeing {counted(shape.gpus, 'GPU')}",
         fixes=UNBIND_GPUS,
+    )
+
+
+@check("launch.export", blame="job", decided_by="line")
+def export(job: Job) -> Finding:
+    """An srun that starts a container hands HOME and PATH on to it.
+
+    `--export=NAME=value` without `ALL` passes on nothing else, and enroot stops with `HOME: unbound variable`. A
+    warning, since a site may set both in a prolog.
+    """
+    if not job.container_lacks:
+        return (
+            ok("srun keeps no needed variable from a container")
+            if job.spread_by == "srun"
+            else skip("there is no srun")
+        )
+    return warn(
+        'the container will not start: "pyxis: container start failed"',
+        f"srun's --export leaves out {listed(job.container_lacks)}",
+        fixes=[Advice("Begin the list with ALL: --export=ALL,NAME=value", place="srun")],
+    )
+
+
+@check("launch.lightning", blame="job", after=["launch.gpus"])
+def lightning(job: Job, shape: Shape, environment: Environment, imports: Imports) -> Finding:
+    """A Lightning script under srun has a task for each GPU.
+
+    In a Slurm step Lightning starts no processes of its own, and takes each task for one rank. With fewer tasks than
+    `devices` it stops, or waits for ranks that never come. A warning, since the script may ask for one device.
+    """
+    here = step_tasks(environment.variables)
+    is_lightning = any(imports.packages[name].is_sure for name in _LIGHTNING if name in imports.packages)
+    if not (is_lightning and here and shape.gpus and job.launcher == "slurm"):
+        return skip("no Lightning script runs in a Slurm step")
+    # --ntasks outranks --ntasks-per-node. A lone task on one node that asks for no more is taken to be meant.
+    is_overruled = (positive(environment.variables.get("SLURM_NTASKS_PER_NODE")) or 0) > here
+    if here >= shape.gpus or not (job.nnodes > 1 or is_overruled):
+        return ok(f"Lightning gets {counted(here, 'rank')} on this node")
+    return warn(
+        "Lightning will stop, or wait for ranks that Slurm does not start",
+        f"{counted(here, 'task')} on this node, for {shape.gpus} GPUs",
+        fixes=[Advice(f"--ntasks={job.nnodes * shape.gpus} --ntasks-per-node={shape.gpus}", place="sbatch")],
     )

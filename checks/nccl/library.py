@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from preflight.facts import Fact, known
+from preflight.facts.gpu import Cuda
 from preflight.facts.software import NcclLibrary, NetPlugin, Python, Torch, Wheels
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
-from preflight.findings.fixes import Advice
+from preflight.findings.fixes import Advice, SetVariable
+from preflight.findings.remedies import UPGRADE_DRIVER
 from preflight.predict.cuda_versions import numbers
 from preflight.predict.fabric import Transport
+from preflight.predict.gpu_model import NodeGpus
 from preflight.predict.nccl_settings import Settings
 from preflight.predict.premises import NCCL, SETTINGS
 from preflight.predict.shape import Shape
@@ -53,6 +56,24 @@ def wheels_collide(
         wanted,
         fixes=[pip_install(python, wanted, removing=wheels.nccl)],
     ).unless("the one that won may do")
+
+
+@check("nccl.driver", blame=CONTAINER_OR_JOB, after=["cuda.version"])
+def driver(nccl_library: NcclLibrary, cuda: Cuda, node_gpus: NodeGpus, settings: Settings, shape: Shape) -> Finding:
+    """NCCL and the driver are not a pair that is known to fail.
+
+    NCCL 2.26.2, which torch 2.7 brings, has stopped with `Cuda failure 1 'invalid argument'` as it set up NVLink SHARP
+    on the driver for CUDA 12.2 (PyTorch's issue 150852). That needs an NVSwitch, Hopper or later, and three ranks.
+    """
+    has_sharp = any(gpu.is_switched and (gpu.capability or ()) >= (9, 0) for gpu in node_gpus)
+    uses_sharp = has_sharp and shape.backend == "nccl" and shape.ranks > 2 and settings.integer("NCCL_NVLS_ENABLE", 2)
+    if not (uses_sharp and nccl_library.version == (2, 26, 2) and cuda.version == (12, 2)):
+        return ok("no fault is known of this NCCL on this driver")
+    return warn(
+        "NCCL may stop as it starts: \"Cuda failure 1 'invalid argument'\"",
+        "NCCL 2.26.2 uses NVLink SHARP on a driver for CUDA 12.2",
+        fixes=[SetVariable("NCCL_NVLS_ENABLE", "0"), UPGRADE_DRIVER],
+    )
 
 
 @check(

@@ -18,7 +18,8 @@ from preflight.predict.cuda_versions import numbers
 from preflight.predict.gpu_model import NodeGpus
 from preflight.predict.nccl_settings import NcclVersion, Setting, Settings, definitions, files_read, meant, strtoll
 from preflight.predict.premises import NCCL, SETTINGS
-from preflight.text import dotted, listed
+from preflight.predict.shape import Shape
+from preflight.text import counted, dotted, listed
 from preflight.text.spelling import nearest
 
 from .._shared import joined, not_inherited, remove, rename, together
@@ -150,14 +151,22 @@ def renamed(environment: Environment, torch: Fact[Torch]) -> Finding:
 
 
 @check("nccl.topology", blame=CONTAINER_OR_JOB)
-def topology(settings: Settings, nccl_targets: NcclTargets) -> Finding:
-    """The files that NCCL_TOPO_FILE and NCCL_GRAPH_FILE name can be read.
+def topology(settings: Settings, nccl_targets: NcclTargets, shape: Shape) -> Finding:
+    """The files that NCCL_TOPO_FILE and NCCL_GRAPH_FILE name can be read, and the graph fits the job.
 
     Cloud images set them to a path on the host, which a container often lacks. NCCL then goes on with the
-    virtual machine's flattened topology, and loses much of its bandwidth.
+    virtual machine's flattened topology, and loses much of its bandwidth. A graph is followed as it stands, so one for
+    more GPUs than the job has on the node ends in `ncclSystemError`.
     """
     named = [settings[name] for name in ("NCCL_TOPO_FILE", "NCCL_GRAPH_FILE") if settings.text(name)]
     missing = [setting for setting in named if nccl_targets.readable.get(setting.value) is False]
+    gpus = (shape.gpus if shape.ranks_guessed else shape.ranks) if shape.backend == "nccl" else 0
+    if gpus and nccl_targets.graph_gpus not in (0, gpus) and (graph := settings.get("NCCL_GRAPH_FILE")):
+        return warn(
+            'NCCL\'s graph file does not fit the job: "XML Import Channel : dev not found"',
+            f"{graph} is for {counted(nccl_targets.graph_gpus, 'GPU')}, and the job has {gpus} here",
+            fixes=[remove(graph)],
+        )
     if not missing:
         return ok(f"{listed(each.value for each in named)} can be read") if named else skip("no topology file is named")
     return warn(

@@ -5,11 +5,12 @@ from __future__ import annotations
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.node import Runtime
 from preflight.facts.site import Clock, CommandOutcome, Folder, Policy, Services
-from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
-from preflight.text import listed, quote, size
+from preflight.text import listed, quote
 
+from .._room import little_room, shortage
 from .._shared import joined
 
 
@@ -54,23 +55,11 @@ def space(policy: Policy, folders: dict[str, Fact[Folder]]) -> Finding:
     Looks at `$TMPDIR` or `/tmp`, at the caches of Hugging Face, torch and Triton, and at the policy's `folders` and
     `writable`. Warns under 1 GiB or 10,000 inodes, which `[thresholds]` can change.
     """
-    limits = policy.thresholds
     written = {*policy.require.folders, *policy.require.writable}
     judged = {path: each for path, each in folders.items() if path in written or path not in policy.require.mounts}
     seen = {path: folder for path, folder in judged.items() if isinstance(folder, Folder) and folder.free is not None}
-    short = {path: f"{size(each.free)} free" for path, each in seen.items() if (each.free or 0) < limits.free_space}
-    short |= {
-        path: f"{each.free_inodes} inodes free"
-        for path, each in seen.items()
-        if each.free_inodes is not None and each.free_inodes < limits.free_inodes
-    }
-    if short:
-        return warn(
-            'the job may stop with "No space left on device"',
-            joined(f"{path} has {left}" for path, left in short.items()),
-            f"{size(limits.free_space)} and {limits.free_inodes} inodes",
-            fixes=[Advice(f"Free some; this shows what takes it: du -xah -d1 {quote(next(iter(short)))}")],
-        )
+    if short := {path: left for path, each in seen.items() if (left := shortage(each, policy))}:
+        return little_room(short, policy)
     if gaps := [each.failed for each in judged.values() if isinstance(each, Failed)]:
         return unknown(gaps[0])
     return ok(f"room in {listed(seen)}") if seen else skip("there is no folder to write to")

@@ -12,7 +12,7 @@ from preflight.findings.fixes import Advice, Together
 from preflight.predict.package_names import distribution_of, required_name
 from preflight.text import counted, dotted, listed, quote
 
-from ._install import install
+from .._installing import install
 
 _EARLIER = ["program.python", "program.script"]
 # What a library reads from the launcher, which is not there in the trial.
@@ -89,7 +89,7 @@ def _remedy(missing: Missing, imports: Imports) -> Advice:
     return Advice(f"{upgrade}  # or, if {missing.name or missing.module} was removed, an older {names[0]}")
 
 
-@check("program.requirements", blame="job", after=[*_EARLIER, "program.imports"])
+@check("program.requirements", blame="job", after=[*_EARLIER, "program.imports", "program.extensions"])
 def requirements(imports: Imports) -> Finding:
     """The packages that the job imports meet each other's requirements.
 

@@ -5,35 +5,33 @@ from __future__ import annotations
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
-from preflight.facts.software import Jit, Torch
+from preflight.facts.program import Imports
+from preflight.facts.software import NETWORK_FILE_SYSTEMS, Jit, Python, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
-from preflight.findings.remedies import INSTALL_COMPILER, INSTALL_CUDA_TORCH
-from preflight.predict.cuda_versions import TEGRAS, code_for, numbers
+from preflight.findings.remedies import INSTALL_COMPILER
+from preflight.predict.cuda_versions import code_for, newest_major, numbers
+from preflight.predict.gpu_model import GpuDriver, NodeGpus
 from preflight.predict.gpus import JobGpus, devices_taken
 from preflight.predict.premises import GPUS, PYTHON
 from preflight.predict.shape import Shape
 from preflight.text import dotted, listed
 
 from .._gpus import UNUSED
-
-_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "cifs", "fuse.gcsfuse", "fuse.glusterfs")
-# The CUDA releases that can build for a capability, from each capability on.
-_TOOLKITS = (
-    ((12, 1), "12.9 or later"),
-    ((12, 0), "12.8 or later"),
-    ((11, 0), "13.0 or later"),
-    ((10, 7), "13.4 or later"),
-    ((10, 3), "12.9 or later"),
-    ((10, 0), "12.8 or later"),
-    ((8, 9), "11.8 or later"),
-    ((7, 5), "11.1 or later"),
-)
+from .._installing import install_torch
 
 
 @check("torch.build", blame=CONTAINER_OR_JOB, assumes=[GPUS, PYTHON])
-def build(torch: Torch, shape: Shape, job: Job) -> Finding:
+def build(
+    torch: Torch,
+    shape: Shape,
+    job: Job,
+    gpu_driver: Fact[GpuDriver],
+    node_gpus: NodeGpus,
+    python: Fact[Python],
+    imports: Fact[Imports],
+) -> Finding:
     """A GPU job's torch is built with CUDA.
 
     A CPU-only wheel stops with `Torch not compiled with CUDA enabled`, or silently trains on the CPU. Fails
@@ -49,12 +47,21 @@ def build(torch: Torch, shape: Shape, job: Job) -> Finding:
     return fail(
         'the job cannot use its GPUs: "Torch not compiled with CUDA enabled"',
         f"torch {torch.version} in {torch.path} is CPU-only",
-        fixes=[INSTALL_CUDA_TORCH],
+        fixes=[
+            install_torch(
+                imports,
+                python,
+                newest_major(getattr(gpu_driver, "version", None)),
+                (gpu.capability for gpu in node_gpus),
+            )
+        ],
     ).unless(not shape.gpus_asked and job.backend == "auto" and "the job may be meant for the CPU")
 
 
 @check("torch.architecture", blame=CONTAINER_OR_JOB, after=["cuda.version"], assumes=[GPUS, PYTHON])
-def architecture(torch: Torch, job: Job, job_gpus: Fact[JobGpus], cuda: Fact[Cuda]) -> Finding:
+def architecture(
+    torch: Torch, job: Job, job_gpus: Fact[JobGpus], cuda: Fact[Cuda], python: Fact[Python], imports: Fact[Imports]
+) -> Finding:
     """torch has code for each GPU.
 
     A cubin runs on its own major architecture from its minor upward (sm_86 on sm_89); PTX is compiled for any
@@ -87,10 +94,8 @@ def architecture(torch: Torch, job: Job, job_gpus: Fact[JobGpus], cuda: Fact[Cud
     if not unfit and "ptx" not in codes.values():
         return ok(f"torch has cubins for capability {listed(map(dotted, codes))}")
     worst = (unfit or [each for each, code in codes.items() if code == "ptx"])[0]
-    toolkit = next((text for since, text in _TOOLKITS if worst >= since), "12.6 or earlier")
     observed = f"capability {dotted(worst)}; torch {torch.version} has {listed(torch.architectures, 12)}"
-    source = "this Jetson's JetPack release" if worst in TEGRAS else f"CUDA {toolkit}"
-    fixes = [Advice(f"Install a torch with sm_{worst[0]}{worst[1]}, built for {source}.")]
+    fixes = [install_torch(imports, python, served[0] if served else None, capabilities)]
     if not unfit:
         return warn("torch's kernels will be compiled from PTX at start-up, which takes minutes", observed, fixes=fixes)
     message = (
@@ -104,16 +109,16 @@ def architecture(torch: Torch, job: Job, job_gpus: Fact[JobGpus], cuda: Fact[Cud
 
 @check("torch.compiler", blame=CONTAINER_OR_JOB)
 def compiler(jit: Jit) -> Finding:
-    """A script that compiles kernels has a C compiler.
+    """A job that compiles kernels has a C compiler.
 
     `torch.compile` and Triton build a launcher while the job runs, with `$CC`, `gcc` or `clang`. Runtime images
-    often have none. Only the entry script is read, so compiling that a library does for it is not seen.
+    often have none. vLLM, SGLang, Liger and Unsloth use Triton too.
     """
     if jit.has_compiler:
         return ok("Triton will find a C compiler")
     return warn(
         'the first compiled kernel will stop with "Failed to find C compiler"',
-        "the script uses torch.compile or Triton, and neither $CC, gcc nor clang is on PATH",
+        "the job uses torch.compile or Triton, and neither $CC, gcc nor clang is on PATH",
         fixes=INSTALL_COMPILER,
     )
 
@@ -126,7 +131,7 @@ def compile_cache(jit: Jit, shape: Shape) -> Finding:
     """
     if not jit.cache_file_system:
         return unknown(f"the file system of {jit.cache} cannot be told")
-    if shape.nodes * shape.ranks == 1 or not jit.cache_file_system.startswith(_NETWORK_FILE_SYSTEMS):
+    if shape.nodes * shape.ranks == 1 or not jit.cache_file_system.startswith(NETWORK_FILE_SYSTEMS):
         return ok("no two ranks share Triton's cache over the network")
     return warn(
         'ranks that compile at once may stop with "Stale file handle"',

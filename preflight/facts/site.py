@@ -56,6 +56,7 @@ class Folder(NamedTuple):
     free_inodes: Optional[int]
     # None where no write was tried
     write_error: Optional[str] = None
+    device: Optional[int] = None
 
 
 class Services(NamedTuple):

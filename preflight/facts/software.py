@@ -4,6 +4,8 @@ from typing import NamedTuple, Optional
 
 from preflight.facts.network import Lookup
 
+NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "cifs", "fuse.gcsfuse", "fuse.glusterfs")
+
 
 class Python(NamedTuple):
     executable: str
@@ -91,6 +93,8 @@ class NcclTargets(NamedTuple):
 
     readable: dict[str, bool]
     lookups: dict[str, Lookup]
+    # how many GPUs the channels in NCCL_GRAPH_FILE run through
+    graph_gpus: int = 0
 
 
 class Ucx(NamedTuple):

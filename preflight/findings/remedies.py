@@ -31,7 +31,9 @@ FREE_GPUS = Advice("Find the process with `nvidia-smi` on the host and end it, o
 UPGRADE_RUNTIME = Advice("Upgrade the container runtime: Docker 20.10.10 or later, with a current runc and libseccomp.")
 INSTALL_VERBS = (Advice("apt-get install libibverbs1 ibverbs-providers"), Advice("dnf install libibverbs"))
 INSTALL_COMPILER = (Advice("apt-get install gcc g++"), Advice("dnf install gcc gcc-c++"))
-INSTALL_CUDA_TORCH = Advice("Install a CUDA build of torch for this interpreter.")
+INSTALL_CUDA_TORCH = Advice(
+    "In the job's environment: uv pip install --torch-backend=auto --reinstall-package torch torch"
+)
 MOUNT_SHM = Advice("mkdir -p /dev/shm && mount -t tmpfs -o mode=1777 shm /dev/shm")
 RENAME_NODE = Advice("Give the node a name with a letter in it.")
 

@@ -18,6 +18,11 @@ def numbers(version: str | None) -> tuple[int, ...]:
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
+def newest_major(driver: str | None) -> int | None:
+    """The newest major release of CUDA that a driver of this version runs."""
+    return max((major for major, floor in DRIVER_FLOORS.items() if numbers(driver) >= floor), default=None)
+
+
 def code_for(capability: tuple[int, int], architectures: Iterable[str], toolkit: tuple[int, ...] = ()) -> str | None:
     """cubin or ptx, whichever the GPU would run of a build's sm_* and compute_* list; None if neither."""
     kinds = set()

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.checks.cases import every_case, judged
-from tests.kit import REPOSITORY, shared
+from tests.kit import REPOSITORY, preflight, shared
 
 CAUSES = {
     "shm-too-small": "shm.size: docker",
@@ -67,20 +67,41 @@ CAUSES = {
     "thread-limit": "limits.pids: ulimit",
     "p2p-hang": "gpu.copy: hang",
     "rendezvous-name": "cluster.names: nobody knows it; launch.master: loopback on a worker",
+    "extension-abi": "program.extensions: flash-attn",
+    "stale-build-lock": "program.build_lock: stale",
+    "nccl-setting": "nccl.topology: another machine's graph",
+    "package-versions": "program.import_trial: raises",
+    "ib-fabric": "cluster.all_reduce: one node hangs",
 }
-# No check sees these, or not every report of them. Each has its words among the manual's limits.
+# Reports that the case of their kind would not stand for.
+REPORTS = {
+    "ds-cpu-adam-build": "program.toolkit: no cusparse",
+    "ds-no-cuda-home": "program.toolkit: none",
+    "sglang-python-h": "program.headers: Triton",
+    "ds-no-pdsh": "program.helper: no pdsh",
+    "local-rank-dash": "program.local_rank: torch 2",
+    "jax-dnn-old-driver": "program.jax: old driver",
+    "nvls-driver-12-2": "nccl.driver: 2.26.2 on 535",
+    "gpu-operator-runtime-class": "program.gpu: a pod",
+    "rocm-docker-desktop": "program.gpu: ROCm",
+    "pyxis-export-drops-env": "launch.export: without ALL",
+    "pl-slurm-one-task": "launch.lightning: one task",
+    "ntasks-contradiction": "launch.lightning: overruled",
+    "nccl-built-without-sm90": "cluster.all_reduce: one node hangs",
+    "rails-not-connected": "cluster.all_reduce: one node hangs",
+}
+# Reports that no check sees. Each has its words among the manual's limits.
 UNSEEN = {
-    "amd": "AMD GPUs",
-    "container-runtime": "a runtime class",
-    "extension-abi": "built for another torch",
-    "ib-fabric": "The fabric between nodes",
-    "jit-toolchain": "a CUDA toolkit",
-    "launcher-misuse": "`--local_rank`",
-    "nccl-setting": "`NCCL_GRAPH_FILE`",
-    "p2p-unsupported": "peer access",
-    "package-versions": "versions that do not fit",
-    "stale-build-lock": "a stale lock",
+    "rocm-igpu": "AMD GPUs",
+    "no-peer-access-3090": "peer access",
+    "gloo-default-eth0": "Horovod",
 }
+# Reports whose log leads explain to one of the checks of the job's program, or to their like.
+CAUGHT_BY = """
+    flash-attn-torch-version ds-cpu-adam-build ds-no-cuda-home sglang-python-h stale-extension-lock jax-dnn-old-driver
+    llava-peft-transformers gpu-operator-runtime-class pyxis-export-drops-env
+    graph-file-azure
+""".split()
 # In the order of traps.md, but for the prolog's, which tests/health has.
 # Only a case that is a hazard, if no certain one, may warn.
 TRAPS = [
@@ -126,9 +147,22 @@ def outcomes(names):
     return [(cases[name], judged(cases[name])[1]) for name in names.split("; ")]
 
 
-@pytest.mark.parametrize("kind", CAUSES)
+def field_reports():
+    reports = map(json.loads, shared("cases/reports.jsonl").read_text().splitlines())
+    return {each["id"]: each for each in reports if each["detectable"]}
+
+
+@pytest.mark.parametrize("kind", CAUSES | REPORTS)
 def test_a_cause_is_reported(kind):
-    assert all(found[each.id].is_problem for each, found in outcomes(CAUSES[kind]))
+    assert all(found[each.id].is_problem for each, found in outcomes((CAUSES | REPORTS)[kind]))
+
+
+@pytest.mark.parametrize("id", CAUGHT_BY)
+def test_explain_names_the_check_that_catches_it(id):
+    report = field_reports()[id]
+    ((each, _),) = outcomes(REPORTS.get(id) or CAUSES[report["kind"]])
+    causes = json.loads(preflight("explain", "--format=json", input=report["log"]).stdout)["causes"]
+    assert each.id in causes[0]["checks"]
 
 
 @pytest.mark.parametrize("names", TRAPS)
@@ -139,8 +173,9 @@ def test_a_trap_raises_no_alarm(names):
 
 
 def test_none_is_left_out():
-    reports = map(json.loads, shared("cases/reports.jsonl").read_text().splitlines())
-    assert {each["kind"] for each in reports if each["detectable"]} == CAUSES.keys() | UNSEEN.keys()
+    reports = field_reports()
+    assert REPORTS.keys() | UNSEEN.keys() <= reports.keys()
+    assert {each["kind"] for id, each in reports.items() if id not in REPORTS | UNSEEN} == CAUSES.keys()
     limits = (REPOSITORY / "docs/evidence.md").read_text().partition("## What cannot be seen")[2]
     assert [kind for kind, words in UNSEEN.items() if words not in limits] == []
     assert len(re.findall(r"^[0-9]+\. ", shared("cases/traps.md").read_text(), re.MULTILINE)) == len(TRAPS) + 1

@@ -269,7 +269,7 @@ CASES = [
     case("torch.build", "fail", "CPU wheel", torch=CPU_WHEEL, job={"gpus": 2}),
     case("torch.build", "warn", "GPUs merely present", torch=CPU_WHEEL),
     case("torch.build", "pass", "no GPU", torch=CPU_WHEEL, job={"backend": "nccl"}, **NO_GPUS),
-    case("torch.architecture", "fail", "no code", "sm_100, built for CUDA 12.8", **both(capability=(10, 0))),
+    case("torch.architecture", "fail", "no code", "--torch-backend=cu128", **both(capability=(10, 0))),
     case(
         "torch.architecture",
         "fail",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from preflight.probes.root import Root
@@ -15,3 +16,10 @@ def file_systems(root: Root) -> dict[str, str]:
     """The type of what is mounted on top at each mount point."""
     rows = re.findall(r"^(?:\S+ ){4}(\S+) .*? - (\S+)", root.read("/proc/self/mountinfo"), re.MULTILINE)
     return {unescaped(point): kind for point, kind in rows}
+
+
+def file_system_of(path: str, root: Root) -> str:
+    """The type of the file system that holds the path, or would hold it; empty if that cannot be told."""
+    kinds, inside = file_systems(root), f"{os.path.realpath(path)}/"
+    above = (point for point in kinds if inside.startswith(point.rstrip("/") + "/"))
+    return kinds.get(max(above, key=len, default=""), "")

@@ -41,6 +41,7 @@ def read_folder(path: str, policy: Policy) -> Fact[Folder]:
         space.f_bavail * space.f_frsize if is_counted else None,
         space.f_favail if is_counted and space.f_files else None,
         _write_error(path) if path in policy.require.writable else None,
+        os.stat(path).st_dev,
     )
 
 

@@ -69,7 +69,11 @@ def read_nccl_targets(settings: Settings, root: Root) -> NcclTargets:
     paths = filter(None, map(settings.text, ("NCCL_TOPO_FILE", "NCCL_GRAPH_FILE")))
     readable = {path: os.path.isfile(root.path(path)) and os.access(root.path(path), os.R_OK) for path in paths}
     host = comm_id_host(settings.text("NCCL_COMM_ID") or "")
-    return NcclTargets(readable, {host: look_up(host)} if host else {})
+    graph = settings.text("NCCL_GRAPH_FILE") or ""
+    devices = re.findall(r'<gpu dev="(\w+)"', root.text(graph, 1 << 20) if readable.get(graph) else "")
+    # A graph for several nodes has the node's number above the device's.
+    gpus = len({device for device in devices if len(device) <= 4})
+    return NcclTargets(readable, {host: look_up(host)} if host else {}, gpus)
 
 
 @probe("net_plugin", IMAGE, child="software")

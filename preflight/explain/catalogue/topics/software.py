@@ -10,7 +10,7 @@ CAUSES = (
         "The driver is too old for the CUDA that the job was built with, or is not there at all.",
         remedies.UPGRADE_DRIVER,
         "Install a build of torch and NCCL for the CUDA version that nvidia-smi shows.",
-        checks="cuda.version cuda.library",
+        checks="cuda.version cuda.library program.gpu",
     ),
     Cause(
         "cuda.compat",
@@ -40,7 +40,7 @@ CAUSES = (
         SetVariable("NVIDIA_DRIVER_CAPABILITIES", "compute,utility", for_runtime=True),
         "Install the NVIDIA container toolkit on the host.",
         all_of("If the host has no driver:", remedies.INSTALL_DRIVER),
-        checks="cuda.library gpu.driver",
+        checks="cuda.library gpu.driver program.gpu launch.export",
     ),
     Cause(
         "cuda.shadowing",
@@ -63,6 +63,7 @@ CAUSES = (
         "An extension, or a part of torch itself, was compiled for another torch or CUDA.",
         "Rebuild the extension against the installed torch "
         "(pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall NAME).",
+        checks="program.extensions",
     ),
     Cause(
         "torch.amd_architecture",
@@ -74,11 +75,13 @@ CAUSES = (
         "torch.package_versions",
         "One installed package asks another for a name that this version of it lacks.",
         "Install versions of the two that match: upgrade the one that lacks the name, or pin an older one of its user.",
+        checks="program.requirements program.import_trial",
     ),
     Cause(
         "torch.build_lock",
         "If the job hangs here, it waits for a lock that an earlier build of an extension left behind.",
         "While no job is building, delete the files named lock in that folder, or the whole folder.",
+        checks="program.build_lock",
     ),
     Cause(
         "cuda.jax",
@@ -86,6 +89,7 @@ CAUSES = (
         "Install JAX's wheels for the CUDA version that nvidia-smi shows.",
         remedies.UPGRADE_DRIVER,
         "Take the system's CUDA and cuDNN off LD_LIBRARY_PATH.",
+        checks="program.jax",
     ),
     Cause(
         "torch.system_library",
@@ -98,7 +102,7 @@ CAUSES = (
         "version.",
         "Install a compiler, ninja, Python's headers and the CUDA toolkit of torch's version, and set CUDA_HOME.",
         *remedies.INSTALL_COMPILER,
-        checks="torch.compiler",
+        checks="torch.compiler program.compiler program.headers program.toolkit",
     ),
     Cause(
         "torch.compile_cache",

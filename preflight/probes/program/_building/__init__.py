@@ -1,0 +1,1 @@
+"""What the probes of building.py do. Only their children import it."""

@@ -1,0 +1,81 @@
+"""What the job's own files and its imports show that it will do: build code, download models, use NCCL."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import takewhile
+
+from preflight.facts.building import Habits
+from preflight.facts.job import Job
+from preflight.facts.software import EntryScript
+from preflight.probes.program.own_modules import find_module, own_sources, project_folders
+from preflight.probes.program.own_variables import last_name
+from preflight.probes.program.sources import nodes_of, text_of
+
+_RUN_TRITON = {"triton", "liger_kernel", "unsloth", "sglang", "vllm", "fla", "mamba_ssm"}
+_USE_THE_HUB = {"transformers", "datasets", "diffusers", "huggingface_hub", "sentence_transformers"}
+_LOAD = r"""load(?:(?<![\w.]load)|(?<=_extension\.load)|_inline)(?:_inline)?\(\s*(?:name\s*=\s*)?(?:["'](\w+)["'])?"""
+_FALLBACKS = r"(?i)gloo|(?<!assert torch\.)cuda\.is_available|accelerator\.is_available|--(?:no.cuda|(?:use.)?cpu)\b"
+_OWN_PLACES = r"""environ(?:\[|\.setdefault\()["'](\w+_(?:HOME|CACHE|DIR)|PATH|CXX|JAX_\w+)["'](?:\]\s*\+?=[^=]|,)"""
+
+
+@cache
+def project_files(script: str, search_path: tuple[str, ...]) -> list[str]:
+    """The entry script, and then the project's files that it may import."""
+    path = script if os.path.isfile(script) else find_module(script, search_path)
+    return [os.path.abspath(path), *own_sources(path, project_folders(path, search_path))] if path else []
+
+
+def habits_of(job: Job, entry_script: EntryScript, files: Sequence[str], packages: set[str]) -> Habits:
+    texts = [text_of(path) for path in files] or [""]
+    script, whole = re.sub("#.*", "", texts[0]), "".join(texts)
+    building = re.sub("#.*", "", "".join(text for text in texts if "cpp_extension" in text))
+    is_configured = any(flag.startswith(("--deepspeed", "--ds")) for flag, _ in job.config_files)
+    return Habits(
+        triton="compile" in entry_script.uses or bool(packages & _RUN_TRITON),
+        deepspeed="deepspeed" in packages or job.launcher == "deepspeed" or is_configured,
+        deepspeed_ops=any(each in whole for each in ("DeepSpeedCPU", "deepspeed.ops", "offload_optimizer")),
+        extensions=tuple(dict.fromkeys(re.findall(_LOAD, building))),
+        cuda_sources=bool(re.search(r"""\.cu["']|cuda_sources|with_cuda\s*=\s*True""", building)),
+        hugging_face=bool(packages & _USE_THE_HUB),
+        torch_hub=any(each in whole for each in ("torch.hub", "pretrained=True", "_Weights.")),
+        nccl=_nccl(nodes_of(files[0])) if files and entry_script.starts_group and "nccl" in script else "",
+        falls_back=bool(re.search(_FALLBACKS, script)) or any("gloo" in text for text in texts[1:]),
+        sets=tuple(sorted(set(re.findall(_OWN_PLACES, whole)))),
+    )
+
+
+def _nccl(nodes: Sequence[ast.AST]) -> str:
+    body = getattr(nodes[0], "body", [])
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    if any(map(_starts_nccl, takewhile(bool, _surely_called(body, functions)))):
+        return "always"
+    return "maybe" if any(map(_starts_nccl, nodes)) else ""
+
+
+def _starts_nccl(node: ast.AST | None) -> bool:
+    if not (isinstance(node, ast.Call) and last_name(node.func) == "init_process_group"):
+        return False
+    given = [*node.args[:1], *(each.value for each in node.keywords if each.arg == "backend")]
+    return any(isinstance(each, ast.Constant) and each.value == "nccl" for each in given)
+
+
+def _surely_called(body: Sequence[ast.stmt], functions: dict[str, ast.FunctionDef]) -> Iterator[ast.Call | None]:
+    """The calls that every run makes, in order. None marks a place where the run may end."""
+    for statement in body:
+        if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
+            yield from _surely_called(statement.body, functions)
+        elif isinstance(call := getattr(statement, "value", None), ast.Call):
+            yield call
+            if isinstance(call.func, ast.Name) and call.func.id in functions:
+                yield from _surely_called(functions.pop(call.func.id).body, functions)
+        if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+            inside = list(ast.walk(statement))
+            if any(last_name(node) in ("exit", "_exit", "quit", "SystemExit") for node in inside):
+                yield None
+            if any(isinstance(node, ast.Return) for node in inside):
+                return
