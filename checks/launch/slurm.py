@@ -107,9 +107,9 @@ def export(job: Job) -> Finding:
     )
 
 
-@check("launch.lightning", blame="job", after=["launch.gpus"])
-def lightning(job: Job, shape: Shape, environment: Environment, imports: Imports) -> Finding:
-    """A Lightning script under srun has a task for each GPU.
+@check("launch.lightning_tasks", blame="job", after=["launch.gpus", "launch.lightning"])
+def lightning_tasks(job: Job, shape: Shape, environment: Environment, imports: Imports) -> Finding:
+    """A Lightning script under srun has a task for each GPU, where the command does not name its devices.
 
     In a Slurm step Lightning starts no processes of its own, and takes each task for one rank. With fewer tasks than
     `devices` it stops, or waits for ranks that never come. A warning, since the script may ask for one device.
@@ -118,6 +118,8 @@ def lightning(job: Job, shape: Shape, environment: Environment, imports: Imports
     is_lightning = any(imports.packages[name].is_sure for name in _LIGHTNING if name in imports.packages)
     if not (is_lightning and here and shape.gpus and job.launcher == "slurm"):
         return skip("no Lightning script runs in a Slurm step")
+    if "devices" in getattr(job.sizes.get("trainer"), "numbers", ()):
+        return skip("launch.lightning reports on it")
     # --ntasks outranks --ntasks-per-node. A lone task on one node that asks for no more is taken to be meant.
     is_overruled = (positive(environment.variables.get("SLURM_NTASKS_PER_NODE")) or 0) > here
     if here >= shape.gpus or not (job.nnodes > 1 or is_overruled):

@@ -131,10 +131,10 @@ CASES = [
     case("nccl.driver", "pass", "without SHARP", env={"NCCL_NVLS_ENABLE": "0"}, **SHARP),
     case("launch.export", "warn", "without ALL", "--export=ALL,", job={"container_lacks": ("HOME",)}),
     case("launch.export", "pass", "with ALL", job={"spread_by": "srun"}),
-    case("launch.lightning", "warn", "one task", "--ntasks-per-node=2", **step(1)),
-    case("launch.lightning", "warn", "overruled", "--ntasks=2", **step(1, 1, SLURM_NTASKS_PER_NODE="2")),
-    case("launch.lightning", "pass", "one device", **step(1, 1)),
-    case("launch.lightning", "pass", "a task for each GPU", **step(2)),
+    case("launch.lightning_tasks", "warn", "one task", "--ntasks-per-node=2", **step(1)),
+    case("launch.lightning_tasks", "warn", "overruled", "--ntasks=2", **step(1, 1, SLURM_NTASKS_PER_NODE="2")),
+    case("launch.lightning_tasks", "pass", "one device", **step(1, 1)),
+    case("launch.lightning_tasks", "pass", "a task for each GPU", **step(2)),
 ]
 test_case = table(CASES)
 

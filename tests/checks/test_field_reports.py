@@ -85,8 +85,8 @@ REPORTS = {
     "gpu-operator-runtime-class": "program.gpu: a pod",
     "rocm-docker-desktop": "program.gpu: ROCm",
     "pyxis-export-drops-env": "launch.export: without ALL",
-    "pl-slurm-one-task": "launch.lightning: one task",
-    "ntasks-contradiction": "launch.lightning: overruled",
+    "pl-slurm-one-task": "launch.lightning_tasks: one task",
+    "ntasks-contradiction": "launch.lightning_tasks: overruled",
     "nccl-built-without-sm90": "cluster.all_reduce: one node hangs",
     "rails-not-connected": "cluster.all_reduce: one node hangs",
 }
