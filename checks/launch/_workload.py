@@ -16,6 +16,7 @@ OF_THE_RANKS = {
     "too_few_slots": 'mpirun will not start: "There are not enough slots available"',
     "idle_workers": "some workers will get no rank",
 }
+OF_THE_GPUS = {"idle_gpus": "some of the GPUs will get no rank"}
 OF_THE_MASTER = {
     "loopback_master": "each node will look for the master on itself, and hang",
     "lost_master": "the nodes will not find the master",
@@ -27,7 +28,7 @@ def of_the_workload(spec: ContainerSpec | None, summaries: dict[str, str]) -> Fi
     findings = []
     for name, summary in summaries.items():
         if spec and (flaw := getattr(spec.workload, name)):
-            make = warn if name == "idle_workers" else fail
+            make = warn if name.startswith("idle") else fail
             findings.append(make(summary, flaw.observed, fixes=[Advice(flaw.fix)]).unless(flaw.doubt))
     worst = min(findings, key=lambda finding: finding.status != "fail", default=None)
     return worst and worst._replace(stands_alone=True)

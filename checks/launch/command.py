@@ -19,7 +19,7 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._shared import joined
-from ._workload import OF_THE_COMMAND, OF_THE_MASTER, OF_THE_RANKS, of_the_workload
+from ._workload import OF_THE_COMMAND, OF_THE_GPUS, OF_THE_MASTER, OF_THE_RANKS, of_the_workload
 
 # How the other launchers spell torchrun's flags.
 _SPELLINGS = {
@@ -143,6 +143,7 @@ def gpus(
 
     Otherwise the job stops with `invalid device ordinal` or `Duplicate GPU detected`. Where the scheduler starts
     each rank and binds it to its GPUs, every task rightly sees only a few, and the node's total counts.
+    A pod that asks for more GPUs than it starts ranks warns.
 
     Why a failure is certain: NCCL's `init.cc` refuses a communicator in which two ranks have one GPU, unless
     `NCCL_MULTI_RANK_GPU_ENABLE` is set. With that set, or where nothing shows that the tasks use torch.distributed,
@@ -160,6 +161,8 @@ def gpus(
         total = max(total, listed_gpus if "CUDA_VISIBLE_DEVICES" in variables else 0, job.allocated_gpus or 0)
         if is_bound and shape.ranks > total:
             return skip("each task is bound to its own GPUs, and the node's total cannot be seen")
+    if shape.ranks < total and (idle := of_the_workload(container_spec, OF_THE_GPUS)):
+        return idle
     if shape.ranks <= total:
         return ok(f"{counted(shape.ranks, 'rank')} on {counted(total, 'GPU')}")
     per_flag = total * job.nnodes if job.launcher == "accelerate" else total

@@ -91,6 +91,17 @@ def _of_another_kind(resources: Sequence[str], fabric: Fabric) -> Finding | None
     )
 
 
+def _too_few_efa(spec: ContainerSpec, devices: int, gpus: int) -> Finding | None:
+    share = devices * gpus // max(spec.host_gpus, gpus, 1)
+    if not 0 < spec.efa_devices < share:
+        return None
+    return warn(
+        "the job will get only a part of the node's network",
+        f"{spec.efa_devices} of the node's {devices} EFA devices, for {gpus} of its {spec.host_gpus} GPUs",
+        fixes=[_PASS_DEVICES._replace(efa=share)],
+    )
+
+
 @check(
     "rdma.devices", blame="container", assumes=_PREMISES, rests_on=["rdma"], shows=["rdma.devices", "rdma.usable_ports"]
 )
@@ -108,7 +119,7 @@ def devices(
     `NET/IB : No device found` at INFO level and goes on over TCP, many times slower. Passing only some of the
     devices is fine. With the host's snapshot, this also finds devices that the container does not even list.
     Where TCP is meant, say so with `NCCL_IB_DISABLE=1`. A pod that asks for EFA on an InfiniBand or RoCE node, or the
-    other way round, warns.
+    other way round, warns; so does one that asks for a smaller share of the EFA devices than of the GPUs.
 
     Only the loss of the node's fabric fails: its InfiniBand ports, EFA, Ethernet ports of 100 Gb/s or more that have
     a network of their own or number one for every two GPUs, or ports that `NCCL_IB_HCA` names. Losing any other
@@ -131,6 +142,8 @@ def devices(
         return skip("no active and selected RDMA port leads to other nodes" if rdma else "no RDMA device")
     if container_spec and (mismatch := _of_another_kind(container_spec.rdma_resources, fabric)):
         return mismatch
+    if container_spec and (too_few := _too_few_efa(container_spec, len(fabric.efa), shape.gpus or 0)):
+        return too_few
     if _is_no_loss(lost, wanted):
         return ok(f"{_ports([hca for hca in wanted if hca not in lost])} can be opened")
     if forgot_gpus(container_spec, multi_node, shape):

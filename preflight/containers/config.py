@@ -69,6 +69,8 @@ class Container(NamedTuple):
     allows_rdma: bool = False
     # the resources by which a pod asks for them
     rdma_resources: tuple[str, ...] = ()
+    # how many EFA devices it asks for; 0 where that is not known
+    efa_devices: int = 0
     gpus: Gpus | None = None
     # the OCI runtime, if one is named
     oci_runtime: str = ""

@@ -35,6 +35,7 @@ class Workload(NamedTuple):
     shared_rank: Flaw | None = None
     too_few_slots: Flaw | None = None
     idle_workers: Flaw | None = None
+    idle_gpus: Flaw | None = None
     loopback_master: Flaw | None = None
     lost_master: Flaw | None = None
 
@@ -58,3 +59,5 @@ class ContainerSpec(NamedTuple):
     # whether the job's master is a service of the same Compose file
     master_is_neighbour: bool = False
     workload: Workload = Workload()
+    # the EFA devices that a pod is confined to; 0 where it is not, or that is not known
+    efa_devices: int = 0

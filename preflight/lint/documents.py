@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os.path
 from collections.abc import Mapping
+from itertools import chain
 
 from preflight.containers.readers.compose import is_compose
 from preflight.containers.readers.documents import label
@@ -27,8 +28,10 @@ def judge_documents(texts: Mapping[str, str], linter: Linter) -> tuple[list[Repo
                 groups.setdefault(_group(file, documents), {})[label(file)] = documents
         except InputError as error:
             errors[label(file)] = error
+    everything = [each for group in groups.values() for documents in group.values() for each in documents]
+    services = [each for each in everything if isinstance(each.value, dict) and each.value.get("kind") == "Service"]
     for group in groups.values():
-        reports += _of_manifests(group, linter, errors)
+        reports += _of_manifests(group, [each for each in services if each.file not in group], linter, errors)
     return reports, errors
 
 
@@ -40,12 +43,18 @@ def _group(file: str, documents: list[Field]) -> tuple[str, str]:
     return os.path.dirname(file), ""
 
 
-def _of_manifests(files: dict[str, list[Field]], linter: Linter, errors: dict[str, InputError]) -> list[Report]:
+def _of_manifests(
+    files: dict[str, list[Field]], services: list[Field], linter: Linter, errors: dict[str, InputError]
+) -> list[Report]:
+    """`services` are those of the other folders."""
     while files:
         try:
-            configs = containers_of([each for documents in files.values() for each in documents], linter.caller)
+            configs = containers_of([*chain(*files.values()), *services], linter.caller)
             break
         except InputError as error:
+            if services:
+                services = []
+                continue
             at_fault = next((file for file in files if str(error).startswith(file)), next(iter(files)))
             errors[at_fault] = error
             del files[at_fault]

@@ -23,6 +23,7 @@ def spec_of(config: Container, job: Job, host: Snapshot) -> ContainerSpec:
         rdma_resources=config.rdma_resources,
         shm_advice=_shm_advice(config),
         master_is_neighbour=job.master_addr in config.neighbours,
+        efa_devices=0 if config.has_every_device else config.efa_devices,
         workload=config.workload,
     )
 

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator, Mapping
 from functools import reduce
 
-from preflight.containers.readers.pods import command_of
-from preflight.containers.readers.templates import Pod, as_text, combined, copies, count, name_of
+from preflight.containers.readers.pods import command_of, unexpanded_in
+from preflight.containers.readers.templates import Naming, Pod, as_text, combined, copies, count, name_of
 from preflight.containers.whole_job.mpirun import mpirun_options, on_workers
 from preflight.containers.whole_job.references import INDEX
 from preflight.facts.container import Workload
@@ -48,6 +48,8 @@ def replica_roles(resource: Field, kind: str) -> Iterator[Pod]:
         naming = naming._replace(bounds=(naming.replicas,), is_known=kind == "PyTorchJob")
         if kind == "PyTorchJob":
             naming = naming._replace(variables=_of_pytorch(spec, name or UNKNOWN, key, nodes))
+            # With metrics, an autoscaler adds workers.
+            naming = naming._replace(is_whole=not spec.at("elasticPolicy", "metrics").value)
             if "Master" not in roles:
                 naming = naming._replace(
                     rank_advice="Add a Master, or an `elasticPolicy`, so that the operator does it."
@@ -112,6 +114,8 @@ def mpi_workers(resource: Field, config_maps: Mapping[str, Field]) -> Pod:
             )
         )
         ranks, found = on_workers(mpirun_options(command, variables), nodes, ranks, is_lenient)
+    launcher = Pod(spec.at("mpiReplicaSpecs", "Launcher", "template"), resource, nodes, Naming(is_known=False))
+    unfilled = (unexpanded_in(launcher, each, config_maps) for each in launchers[:1])
     return Pod(
         worker.at("template"),
         resource,
@@ -121,7 +125,7 @@ def mpi_workers(resource: Field, config_maps: Mapping[str, Field]) -> Pod:
         is_training=True,
         tasks_per_node=ranks,
         passed_variables=passed_in_script([part_of(text, word) for text in texts for word in text.split()]),
-        mpirun=found,
+        mpirun=found._replace(unexpanded=next(filter(None, unfilled), None)),
     )
 
 

@@ -87,7 +87,9 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
             guessed=("nodes",) * (is_multi_node_guess and pod.nodes != 1),
             tasks_per_node=pod.tasks_per_node,
             launcher_variables=given,
-            workload=pod.mpirun._replace(unexpanded=_unexpanded(pod, container, config_maps)),
+            workload=pod.mpirun._replace(
+                unexpanded=pod.mpirun.unexpanded or unexpanded_in(pod, container, config_maps)
+            ),
             passed_variables=tuple(pod.passed_variables),
             scheduled=True,
             is_training=pod.is_training,
@@ -106,8 +108,10 @@ def read_pod(pod: Pod, config_maps: Mapping[str, Field]) -> Iterator[Container]:
         yield config
 
 
-def _unexpanded(pod: Pod, container: Field, config_maps: Mapping[str, Field]) -> Flaw | None:
-    naming, before, is_open = pod.naming, set(pod.naming.first_variables), not pod.naming.is_known
+def unexpanded_in(pod: Pod, container: Field, config_maps: Mapping[str, Field]) -> Flaw | None:
+    naming, before = pod.naming, set(pod.naming.first_variables)
+    # A container without an image is a patch for another.
+    is_open = not (naming.is_known and (container.at("image").value or naming.variables))
     for source in container.at("envFrom").items():
         entries = config_maps.get(source.at("configMapRef", "name").text())
         before.update(source.at("prefix").text() + key for key in (entries.entries() if entries else ()))
@@ -205,6 +209,7 @@ def _with_resources(config: Container, container: Field, spec: Field) -> Contain
     for name in unfamiliar:
         config = config.with_unfamiliar(name)
     if EFA_RESOURCE in resources:
+        config = config._replace(efa_devices=_if_filled_in(resources[EFA_RESOURCE], units.whole_quantity) or 0)
         # AWS's own manifests ask for no IPC_LOCK, so nothing speaks for the usual 8 MiB on its nodes.
         config = config._replace(ulimits={"memlock": Limit(None, None)})
         config = config.doubting("memlock", "memlock is set by the image of the EFA node, which is not known here")

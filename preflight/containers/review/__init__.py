@@ -9,18 +9,19 @@ from preflight.containers.config import ENGINES, Container
 from preflight.containers.projection import Projection, project, scopes, shares_hosts_shm, with_engine_defaults
 from preflight.containers.projection.spec import spec_of
 from preflight.containers.readers.engine_defaults import EngineDefaults
-from preflight.containers.review.assumptions import unless_assumed, unless_unread
+from preflight.containers.review.assumptions import unless_assumed, unless_plain, unless_unread
 from preflight.containers.review.fixes import effective
 from preflight.containers.review.locations import located
 from preflight.containers.review.notes import notes_on
 from preflight.engine.judge import judge
+from preflight.facts import NO_HOST
 from preflight.facts.node import Limits
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.check import Check
 from preflight.findings.fixes import Advice, HostNetwork, SetVariable, revised
 from preflight.findings.results import Report, Result, worst_first
 from preflight.job import JobFlags
-from preflight.predict.gpu_sources import gpus_of
+from preflight.predict.gpu_sources import driver_of, gpus_of
 from preflight.probes import IMAGE
 
 
@@ -70,6 +71,8 @@ class Reviewer(NamedTuple):
             if check.per_network and result.is_problem:
                 result = self._with_other_networks(result, config)
             result = unless_unread(unless_assumed(result, check, doubts, snapshot.policy), check, config.unread)
+            if driver_of(self.host) == NO_HOST:
+                result = unless_plain(result, check, config)
             results.append(result._replace(subject=subject))
         # A limit that was not seen is no difference.
         differences = [each for each in report.differences if each.fact.removeprefix("limits.") not in doubts]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from preflight.containers.config import Container
 from preflight.facts.site import Policy
 from preflight.findings import not_certain
 from preflight.findings.check import Check
@@ -32,3 +33,12 @@ def unless_unread(result: Result, check: Check, unread: str) -> Result:
         return Result(result.id, "unknown", result.blame, result.nodes, f"{unread}; as written, {result.summary}")
     is_of_the_config = unread and result.status == "pass" and check.rests_on
     return result._replace(status="unknown", summary=unread) if is_of_the_config else result
+
+
+def unless_plain(result: Result, check: Check, config: Container) -> Result:
+    """Of all the containers in a repository's files, most need no room for NCCL or a DataLoader."""
+    words = (*config.command, *config.launcher_variables)
+    is_torch = any(sign in word.lower() for word in words for sign in ("torch", "pet_", "accelerate", "deepspeed"))
+    if check.family in ("shm", "limits") and not (config.gpus or config.oci_runtime or config.privileged or is_torch):
+        return Result(result.id, "skip", result.blame, (), "nothing shows that the container uses GPUs or PyTorch")
+    return result

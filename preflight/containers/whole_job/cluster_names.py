@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os.path
 import re
 from collections.abc import Sequence
 
@@ -33,7 +34,9 @@ class ClusterNames:
         short, is_of_cluster = re.subn(r"\.svc(\..*)?$", "", name.lower().rstrip("."))
         first, *rest = short.split(".")
         # Files that are given together may be variants of one job, so the asker's own comes first.
-        pods = sorted(self._pods, key=lambda pod: (pod.template.file != asker.template.file, pod.label != asker.label))
+        pods = sorted(
+            self._pods, key=lambda pod: (pod.template.file != asker.template.file, pod.resource is not asker.resource)
+        )
         bearer = next((pod for pod in pods if pod.naming.bears(first)), None)
         if len(rest) > 2 or (len(rest) == 2 and not is_of_cluster and not self._is_subdomain(rest[0], asker)):
             return Master()
@@ -58,7 +61,11 @@ class ClusterNames:
             for each in self._services.get(name, ())
             if _may_be_equal(each.at("metadata", "namespace").text(), wanted)
         )
-        return min(services, key=lambda each: each.file != pod.template.file, default=None)
+        return min(
+            services,
+            key=lambda each: (each.file != pod.template.file, not _is_beside(each, pod), bool(_unmatched(each, pod))),
+            default=None,
+        )
 
     def _of_pod(self, bearer: Pod, asker: Pod, name: str, rest: list[str]) -> Flaw | None:
         host, naming, subdomain = name.partition(".")[0], bearer.naming, bearer.subdomain
@@ -82,7 +89,11 @@ class ClusterNames:
             flaw = Flaw(f"{name} needs a headless Service named {subdomain}", fix, subdomain, ELSEWHERE)
             is_variable = any("$" in each for each in self._services)
             return None if naming.services or is_variable else flaw
-        return _of_headless(service, bearer, name)
+        found = _of_headless(service, bearer, name)
+        if found and service.file != bearer.template.file and naming.services:
+            # The operator makes its own, unless that one is applied too.
+            return None
+        return found._replace(doubt=ELSEWHERE) if found and not _is_beside(service, bearer) else found
 
     def _of_subdomain(self, bearer: Pod, name: str, wanted: str) -> Flaw:
         key, subdomain = bearer.naming.subdomain_key, bearer.subdomain
@@ -94,7 +105,7 @@ class ClusterNames:
     def _of_nothing(self, asker: Pod, name: str, rest: list[str], is_of_cluster: bool) -> Flaw | None:
         """No pod or Service in the files has the name."""
         naming, host = asker.naming, name.partition(".")[0]
-        own = [pod for pod in self._pods if pod.label == asker.label and pod.template.file == asker.template.file]
+        own = [pod for pod in self._pods if pod.resource is asker.resource]
         is_in_subdomain = bool(rest) and self._is_subdomain(rest[0], asker)
         is_outside = rest and not (is_of_cluster or is_in_subdomain or re.search(r"-[0-9]+$", host))
         is_alone = len(own) == 1 and naming.replicas == 1 and not (is_in_subdomain or naming.is_whole)
@@ -108,6 +119,11 @@ class ClusterNames:
         fix = f"Write {right}." if right else "Add a Service of that name, which selects the master's pod."
         is_closed = bool(rest) and rest[0] == asker.subdomain and naming.services == "headless"
         return Flaw(f"nothing in the files is named {name}", fix, name, "" if is_closed else ELSEWHERE)
+
+
+def _is_beside(service: Field, pod: Pod) -> bool:
+    """A Service in another folder may belong to another job of the same name."""
+    return os.path.dirname(service.file) == os.path.dirname(pod.template.file)
 
 
 def _may_be_equal(one: str, other: str) -> bool:

@@ -18,6 +18,7 @@ from preflight.text import counted
 
 # The options that say each thing, and then the variables.
 _NODES = "nnodes|num.machines", ("PET_NNODES", "WORLD_SIZE")
+_RANKS = "nproc.per.node|num.processes", ("PET_NPROC_PER_NODE",)
 _RANK = "node.rank|machine.rank", ("PET_NODE_RANK", "NODE_RANK", "RANK")
 _MASTER = (
     "master.addr|rdzv.endpoint|main.process.ip|dist.init.addr",
@@ -121,8 +122,12 @@ def _judged(node: Node, everyone: Sequence[Node]) -> Container:
     peers = [each for each in everyone if each.address == node.address and each.meeting == meeting]
     is_alone = node.is_launcher and job.nnodes == 1 and "nodes" not in job.guessed
     master = Master()
+    named = _total([each for each in everyone if each.address and each.config.file == config.file])
     if node.address and not is_alone and not re.fullmatch(r"localhost|[0-9.]+|.*:.*", node.address):
         master = replicas.look_up(node.address, job.master_port)
+    if config.neighbours and named < 2 and not master.workload:
+        # The file is one machine's part of the job.
+        master = Master()
     lost = master.flaw
     if lost and lost.at == node.address:
         lost = lost._replace(at=node.master.at)
@@ -136,7 +141,12 @@ def _judged(node: Node, everyone: Sequence[Node]) -> Container:
             found = found._replace(
                 too_few_nodes=_too_few(node, everyone, master), too_many_nodes=_too_many(node, peers)
             )
-    return config._replace(workload=found)
+    if config.neighbours and job.nnodes > 1 and (master != Master() or (names_loopback(job) and named > 1)):
+        # However it is spelt, the master is one of the file's services.
+        config = config._replace(neighbours=config.neighbours | {node.address})
+    if not node.is_launcher:
+        return config._replace(workload=found._replace(too_few_nodes=_wrong_world(node, peers)))
+    return config._replace(workload=found._replace(idle_gpus=_idle_gpus(node)))
 
 
 def _total(nodes: Sequence[Node]) -> int:
@@ -152,38 +162,33 @@ def _noun(node: Node) -> str:
     return "pod" if node.config.runtime == "kubernetes" else "container"
 
 
+def _may_join(other: Node, node: Node, master: Master) -> bool:
+    config, replicas = node.config, node.replicas
+    if other.workload == node.workload:
+        # Another container of the same pod is no node, unless it has a launcher too.
+        return other.is_launcher or other.config.subject.workloads != config.subject.workloads
+    is_beside = other.config.file == config.file
+    # A workload in another file may as well be a variant of this one.
+    is_complete = replicas.is_whole and master.workload in ("", replicas.workload)
+    if other.replicas.workload == replicas.workload or (is_complete and not is_beside):
+        return False
+    if other.replicas.workload == master.workload:
+        return True
+    if other.address and not names_loopback(other.job):
+        is_alike = is_beside and other.job.nnodes == node.job.nnodes
+        return is_alike or other.address.partition(".")[0] == node.address.partition(".")[0]
+    return is_beside and bool(other.is_launcher or other.config.gpus or other.job.prepared_by)
+
+
 def _too_few(node: Node, everyone: Sequence[Node], master: Master) -> Flaw | None:
     """Whatever may be one of the job's launchers is counted."""
     job, replicas = node.job, node.replicas
-    members = [
-        each
-        for each in everyone
-        if (
-            each.workload == node.workload
-            and (each.is_launcher or each.config.subject.workloads != node.config.subject.workloads)
-        )
-        or (
-            each.replicas.workload != replicas.workload
-            and (
-                each.config.file == node.config.file
-                or not (replicas.is_whole and master.workload in ("", replicas.workload))
-            )
-            and (
-                each.replicas.workload == master.workload
-                or (each.address and each.address.partition(".")[0] == node.address.partition(".")[0])
-                or (
-                    each.config.file == node.config.file and not each.address and (each.is_launcher or each.config.gpus)
-                )
-            )
-        )
-    ]
+    members = [each for each in everyone if _may_join(each, node, master)]
     total = _total(members)
     if total >= job.least_nodes or any(each.replicas.number is None for each in members):
         return None
     is_inside = bool(master.workload) or node.config.is_training
-    if total == 1 and not (is_inside and replicas.is_whole):
-        return None
-    if not (is_inside or replicas.is_whole):
+    if not (is_inside and replicas.is_whole if total == 1 else is_inside or replicas.is_whole):
         return None
     is_closed = is_inside and any(each.replicas.is_whole for each in members)
     missing = job.least_nodes - total
@@ -264,3 +269,33 @@ def _loopback(node: Node) -> Flaw | None:
         node.master.at,
         doubt,
     )
+
+
+def _idle_gpus(node: Node) -> Flaw | None:
+    job, config = node.job, node.config
+    ranks, gpus = number(job.nproc_per_node), config.gpus
+    said = _said(config, job, True, *_RANKS)
+    if job.launcher not in ("torchrun", "accelerate") or "ranks" in job.guessed or not said.is_sure:
+        return None
+    if not (ranks and gpus and gpus.required and ranks < gpus.asked) or "gpus" in config.guessed:
+        return None
+    told = f"{counted(ranks, 'rank')} in each {_noun(node)}" + ", for want of --nproc-per-node" * (not said.name)
+    wanted = gpus.asked * (job.nnodes if job.launcher == "accelerate" else 1)
+    name = "nprocPerNode: " if said.name.startswith("PET_") and said.name not in config.variables else ""
+    name = name.replace("nproc", "numProc") if "TrainJob" in node.replicas.workload else name
+    fix = f"Write {name or (said.name or '--nproc-per-node') + '='}{wanted}, or ask for {counted(ranks, 'GPU')}."
+    return Flaw(f"{told}, which asks for {gpus.asked} GPUs", fix, said.at)
+
+
+def _wrong_world(node: Node, peers: Sequence[Node]) -> Flaw | None:
+    """Without a launcher, each pod is one rank or starts one for each of its GPUs."""
+    config, total = node.config, _total(peers)
+    written = config.variables.get("WORLD_SIZE", "")
+    world, is_given = number(written), "WORLD_SIZE" in config.launcher_variables
+    if not (world and node.address and node.replicas.is_whole) or is_given or node.job.prepared_by or total < 2:
+        return None
+    if world <= total * max(1, config.gpus.asked if config.gpus else 1) or len(peers) > 1 or not config.gpus:
+        return None
+    observed = f"WORLD_SIZE={world}, and {counted(total, _noun(node))} with {counted(config.gpus.asked, 'GPU')} each"
+    fix = f"Set WORLD_SIZE to {total * config.gpus.asked}, or start more."
+    return Flaw(observed, fix, written, "the program may count its ranks in another way") if config.gpus.asked else None
