@@ -46,7 +46,7 @@ def all_checks() -> dict[str, Check]:
         return FAMILIES.index(check.family) if check.family in FAMILIES else len(FAMILIES)
 
     found = sorted((check for module in _modules("preflight.checks") for check in checks_in(module)), key=place)
-    alone = ((at, problem) for at, check in enumerate(found) for problem in problems_of(check, all_probes()))
+    alone = ((at, problem) for at, check in enumerate(found) for problem in problems_of(check, all_probes(), {}))
     for at, problem in (*alone, *problems_among(found, {}).items()):
         raise RuntimeError(f"the check {found[at].id} is refused: {problem}")
     if not found:

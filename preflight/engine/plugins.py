@@ -142,7 +142,7 @@ def _declarations(source: Source) -> tuple[list[Check], list[str]]:
     module = _module(source)
     accepted, refusals = [], ["it declares no check"] * (not checks_in(module) and not source.may_be_empty)
     for check in checks_in(module):
-        problem = next(problems_of(check, {*all_probes(), *probes_in(module)}), None)
+        problem = next(problems_of(check, all_probes(), probes_in(module)), None)
         refusals += [f"the check {check.id} is refused: {problem}"] if problem else []
         accepted += [] if problem else [check._replace(function=unknown)]
     return accepted, refusals

@@ -38,15 +38,18 @@ def accept_probes(probes: Iterable[Probe]) -> dict[str, Probe]:
     return accepted
 
 
-def problems_of(check: Check, facts: Collection[str]) -> Iterator[str]:
-    """What is wrong with a check taken alone."""
+def problems_of(check: Check, facts: Collection[str], own: Mapping[str, Probe]) -> Iterator[str]:
+    """What is wrong with a check taken alone. `own` are the probes of its plugin."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*\.[a-z0-9_]+", str(check.id)):
         yield "an id is family.name in small letters, such as site.load"
     yield from strangers("blame", str(check.blame).split("|"), BLAMES)
+    if isinstance(check.after, str):
+        yield f"`after` takes a list, as in after=[{check.after!r}]"
     yield from strangers("premise", check.assumes, PREMISES)
     yield from strangers("container setting", check.rests_on, CONTAINER_SETTINGS)
-    asked = [name for name in parameters(check.function) if name not in facts]
-    yield from strangers("fact, prediction or probe", asked, {*facts, *_ALWAYS_THERE, *BESIDE} if asked else ())
+    functions = [check.function, *(own[name].function for name in parameters(check.function) if name in own)]
+    if asked := [name for function in functions for name in parameters(function) if name not in facts]:
+        yield from strangers("fact, prediction or probe", asked, {*facts, *own, *_ALWAYS_THERE, *BESIDE})
 
 
 def problems_among(checks: Sequence[Check], earlier: Mapping[str, Check]) -> dict[int, str]:

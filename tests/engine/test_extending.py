@@ -128,12 +128,14 @@ def doubtful(): return fail("s", "o", fixes="f").unless("a guess")
             "no prerequisite called 'gpu.drvier'; did you mean gpu.driver?",
         ),
         ("'site.bad', blame='node', after=['site.bad']", "", "comes after it in turn"),
+        ("'site.bad', blame='node', after='gpu.driver'", "", "after=['gpu.driver']"),
+        ("'site.bad', blame='node'", "load", "did you mean machine?"),
         ("'site.bad', blame='node', assumes=['ncl']", "", "did you mean nccl?"),
         ("'site.bad', blame='node'", "machin", "did you mean machine?"),
     ],
 )
 def test_a_wrong_plugin_check_is_named_with_its_cause_and_spoils_no_other(tmp_path, declaration, parameter, says):
-    good = "@check('site.good', blame='node')\ndef good(): return ok('good')\n"
+    good = "@check('site.good', blame='node')\ndef good(): return ok('good')\n@probe\ndef load(mashine): pass\n"
     tree(tmp_path, {"ours.py": f"{HEAD}{good}@check({declaration})\ndef bad({parameter}): return ok('bad')"})
     found = report("--checks-dir", tmp_path)
     assert says in found.result("plugin.ours")["summary"]
