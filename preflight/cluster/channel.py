@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import socket
+from collections.abc import Iterable
 from typing import Any
 
 from preflight.cluster.targets import unmapped
@@ -69,6 +70,11 @@ def pack(message: Any) -> bytes:
     return json.dumps({type(message).__name__: encode(message)}, separators=(",", ":")).encode() + b"\n"
 
 
+def unpack(line: bytes, kinds: Iterable[Any]) -> Any:
+    ((name, fields),) = json.loads(line).items()
+    return decode({kind.__name__: kind for kind in kinds}[name], fields, name)
+
+
 def nonce() -> str:
     return os.urandom(16).hex()
 
@@ -96,9 +102,7 @@ class Channel:
     async def receive(self, *kinds: Any, seconds: float | None) -> Any:
         """The next message, which must be of one of these kinds."""
         try:
-            line = await asyncio.wait_for(self.reader.readuntil(), seconds)
-            ((name, fields),) = json.loads(line).items()
-            return decode({kind.__name__: kind for kind in kinds}[name], fields, name)
+            return unpack(await asyncio.wait_for(self.reader.readuntil(), seconds), kinds)
         except asyncio.TimeoutError:
             raise Silent("it went silent") from None
         except (OSError, EOFError):

@@ -15,6 +15,7 @@ from preflight.cluster.lobby import Lobby, Seat
 from preflight.cluster.messages import (
     Dial,
     Dialled,
+    Done,
     Hello,
     Present,
     RollCall,
@@ -24,9 +25,13 @@ from preflight.cluster.messages import (
 )
 from preflight.cluster.participant import Participant
 from preflight.cluster.path_plan import PathPlan, Probe
+from preflight.cluster.rdma.addressing import refusal
+from preflight.cluster.rdma.rounds import Rounds
 from preflight.cluster.verdict import Arbiter
 from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail
+from preflight.facts.rails import End, Write
 from preflight.job.hostlist import compress
+from preflight.predict.rails import Rails
 from preflight.text import natural
 
 _FAREWELL_SECONDS = 2
@@ -97,8 +102,12 @@ class Host:
         if gap := await self._lobby.fill():
             return gap
         self._take_places()
-        attempts = tuple(Attempt(*probe, outcome) for probe, outcome in (await self._test_paths()).items())
+        plan = PathPlan(self._cluster.members, [seat.addresses for seat in self._seats], self._lobby.trust.knows_nodes)
+        attempts = tuple(Attempt(*probe, outcome) for probe, outcome in (await self._test_paths(plan)).items())
         self._cluster = self._cluster._replace(attempts=attempts)
+        if any(member.rdma_ports for member in self._cluster.members):
+            writes = await self._test_rdma(plan)
+            self._cluster = self._cluster._replace(writes=writes)
         if any(hello.processes for hello in self._hellos):
             from preflight.cluster.deep_host import DeepHost
 
@@ -118,8 +127,7 @@ class Host:
         # The interruption ends the agenda.
         return await asyncio.get_running_loop().create_future()
 
-    async def _test_paths(self) -> dict[Probe, str]:
-        plan = PathPlan(self._cluster.members, [seat.addresses for seat in self._seats], self._lobby.trust.knows_nodes)
+    async def _test_paths(self, plan: PathPlan) -> dict[Probe, str]:
         outcomes = dict.fromkeys(plan.first_round(), UNTESTED)
         pending = list(filter(plan.may_dial, outcomes))
         failures: Counter[Probe] = Counter()
@@ -133,6 +141,16 @@ class Host:
             if number == 0:
                 pending += [probe for probe in plan.follow_ups(failed) if probe not in outcomes]
         return outcomes
+
+    async def _test_rdma(self, plan: PathPlan) -> tuple[Write, ...]:
+        rails, trust = Rails(self._cluster.members), self._lobby.trust
+
+        def refused(source: End, target: End) -> str:
+            met_by = "" if trust.knows_nodes else plan.met_by(source[0], target[0])
+            return refusal(rails.ports[source], rails.ports[target].gid, trust, met_by)
+
+        rounds = Rounds(rails, lambda place, order: self._ask(place, order, Done, 0), self._paused_places, refused)
+        return await rounds.run(hub=None if trust.knows_nodes else self._own_place)
 
     async def _paused_places(self) -> set[int]:
         """Also waits for a node that is still paused."""

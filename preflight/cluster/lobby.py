@@ -16,6 +16,7 @@ from preflight.cluster.messages import (
     Challenge,
     Claim,
     Dialled,
+    Done,
     Hello,
     Knock,
     Present,
@@ -35,6 +36,7 @@ _WRONG_RANK_SECONDS = 4
 _LONGEST_NAME = 255
 _MOST_NAMED = 4096
 _MOST_STRANGERS = 512
+_ANSWERS = (Dialled, Present, Done, *DEEP_ANSWERS)
 
 
 class Seat(NamedTuple):
@@ -206,7 +208,7 @@ class Lobby:
     async def _pass_on_answers(self, seat: Seat) -> None:
         try:
             while True:
-                await seat.answers.put(await seat.channel.receive(Dialled, Present, *DEEP_ANSWERS, seconds=None))
+                await seat.answers.put(await seat.channel.receive(*_ANSWERS, seconds=None))
         except Broken as error:
             seat.channel.close()
             if self.is_full or self.trust.knows_nodes:

@@ -10,6 +10,7 @@ import signal
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from preflight.cluster.channel import bound, host_socket
@@ -19,6 +20,7 @@ from preflight.cluster.lobby import Lobby
 from preflight.cluster.messages import Hello, SharedResult, Verdict
 from preflight.cluster.participant import Participant
 from preflight.cluster.place import MeetingPlace
+from preflight.cluster.rdma.worker import Worker
 from preflight.cluster.relay import hand_over
 from preflight.cluster.sharing import share
 from preflight.cluster.trust import Trust
@@ -26,7 +28,7 @@ from preflight.cluster.verdict import Arbiter, merged
 from preflight.engine.member import describe
 from preflight.engine.options import Options
 from preflight.facts import Fact, known
-from preflight.facts.cluster import Cluster, Gap
+from preflight.facts.cluster import Cluster, Gap, Member
 from preflight.facts.network import Path, Port
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.results import Report
@@ -67,15 +69,17 @@ def meet(place: MeetingPlace, snapshot: Snapshot, judge: Callable[[Snapshot], Re
     # A node that gets to say hello has reached the master, whatever the earlier look at it showed.
     report = judge(_as_reached(snapshot) if place.is_the_jobs_port else snapshot)
     options, member, deep = settings.options, describe(snapshot, failing=report.verdict == "fail"), None
+    if settings.selection is not None and "cluster.rdma" not in settings.selection:
+        member = member._replace(rdma_ports=(), rdma_untested="cluster.rdma was left out there")
     hello = Hello(member, _findings(report), 0, "", 0, 0, options.strict, options.warn_only)
     if options.deep:
         from preflight.cluster.deep_node import DeepNode
 
         deep = DeepNode(snapshot, member, settings.variables)
         hello = hello._replace(processes=deep.reducer.processes, ways=deep.reducer.ways, parts=deep.parts)
-    participant = Participant(hello, deep, max(settings.deadline, time.monotonic() + 1), settings.show)
     arbiter = Arbiter(snapshot, settings.selection, settings.launching, place.host)
-    with _more_files(place.nodes):
+    with _more_files(place.nodes), _rdma_worker(member, snapshot, settings) as rdma:
+        participant = Participant(hello, deep, rdma, max(settings.deadline, time.monotonic() + 1), settings.show)
         result, has_hosted, torch_clients = _run(
             _take_part(place, _owns(place, snapshot), participant, arbiter, settings)
         )
@@ -124,6 +128,13 @@ def _owns(place: MeetingPlace, snapshot: Snapshot) -> bool:
         return bool(place.hosts)
     is_own_name = place.host == getattr(snapshot.machine, "hostname", None)
     return is_own_name or bool(path and network and is_own(path.lookup, network))
+
+
+def _rdma_worker(member: Member, snapshot: Snapshot, settings: Settings) -> AbstractContextManager[Worker | None]:
+    verbs = known(snapshot.verbs)
+    if not (verbs and member.rdma_ports):
+        return contextlib.nullcontext()
+    return contextlib.closing(Worker(member.rdma_ports, verbs.library, settings.variables))
 
 
 async def _take_part(

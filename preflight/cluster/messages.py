@@ -102,6 +102,49 @@ class Present(NamedTuple):
     was_paused: bool
 
 
+class Card(NamedTuple):
+    """What the other end of an RDMA connection must know of this one."""
+
+    gid: str
+    lid: int
+    mtu: int
+    # of the queue pair
+    number: int
+    # of the pages that the other end may write to
+    address: int
+    key: int
+
+
+class Open(NamedTuple):
+    """Closes a node's queue pairs, and makes one on each of these ports. Later orders have an item for each."""
+
+    ports: tuple[int, ...]
+
+
+class Connect(NamedTuple):
+    peers: tuple[Optional[Card], ...]
+
+
+class Verify(NamedTuple):
+    # how long each write may take; 0 for a queue pair that is to be left alone
+    seconds: tuple[float, ...]
+
+
+RDMA_ORDERS = (Open, Connect, Verify)
+
+
+class Step(NamedTuple):
+    # as in facts.rails.Write
+    outcome: str
+    card: Optional[Card] = None
+
+
+class Done(NamedTuple):
+    steps: tuple[Step, ...]
+    # why the node can take no step at all
+    failure: str = ""
+
+
 class FindPort(NamedTuple):
     pass
 

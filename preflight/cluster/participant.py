@@ -11,8 +11,10 @@ from preflight.cluster import paths
 from preflight.cluster.channel import PAUSE_SECONDS, Broken, Channel
 from preflight.cluster.messages import (
     DEEP_ORDERS,
+    RDMA_ORDERS,
     Dial,
     Dialled,
+    Done,
     Hello,
     Present,
     Reduced,
@@ -20,8 +22,11 @@ from preflight.cluster.messages import (
     Verdict,
     Waiting,
 )
+from preflight.cluster.rdma.addressing import refusal
+from preflight.cluster.rdma.worker import Worker
 from preflight.cluster.targets import is_dialable
 from preflight.cluster.trust import Trust
+from preflight.facts.rails import NcclPort
 from preflight.predict.addresses import in_subnet
 
 if TYPE_CHECKING:
@@ -41,8 +46,10 @@ class WaitIsOver(Exception):
 
 
 class Participant:
-    def __init__(self, hello: Hello, deep: DeepNode | None, deadline: float, show: Callable[[str], None]) -> None:
-        self._hello, self._deep = hello, deep
+    def __init__(
+        self, hello: Hello, deep: DeepNode | None, rdma: Worker | None, deadline: float, show: Callable[[str], None]
+    ) -> None:
+        self._hello, self._deep, self._rdma = hello, deep, rdma
         self.deadline, self.show = deadline, show
         self._last_tick, self._was_paused = time.monotonic(), False
 
@@ -69,7 +76,7 @@ class Participant:
         working: set[asyncio.Future[None]] = {asyncio.ensure_future(self._watch_for_pauses())}
         try:
             while True:
-                kinds = (Waiting, Dial, RollCall, Verdict, *DEEP_ORDERS)
+                kinds = (Waiting, Dial, RollCall, Verdict, *RDMA_ORDERS, *DEEP_ORDERS)
                 order = await channel.receive(*kinds, seconds=PAUSE_SECONDS if host_address else None)
                 if isinstance(order, Verdict):
                     return order
@@ -77,6 +84,8 @@ class Participant:
                     self._keep_own_deadline(order)
                 if isinstance(order, Waiting):
                     self.show(order.status)
+                elif isinstance(order, RDMA_ORDERS):
+                    working.add(asyncio.ensure_future(self._use_rdma(order, channel, trust, host_address)))
                 else:
                     working.add(asyncio.ensure_future(self._carry_out(order, channel, is_allowed, host_address)))
         finally:
@@ -100,6 +109,12 @@ class Participant:
     def _tick(self) -> None:
         before, self._last_tick = self._last_tick, time.monotonic()
         self._was_paused |= self._last_tick - before > _SHORTEST_PAUSE_SECONDS
+
+    async def _use_rdma(self, order: Any, channel: Channel, trust: Trust, host_address: str | None) -> None:
+        def is_allowed(port: NcclPort, gid: str) -> bool:
+            return host_address is None or not refusal(port, gid, trust, host_address)
+
+        channel.send(await self._rdma.carry_out(order, is_allowed) if self._rdma else Done((), "it offered no port"))
 
     async def _carry_out(
         self, order: Any, channel: Channel, is_allowed: Callable[[str], bool], host_address: str | None

@@ -47,9 +47,9 @@ class PathPlan:
         source, target, rail = probe
         if rail.role == "name":
             return self._knows_nodes or target == self._host
-        return self._knows_nodes or unmapped(rail.address) == self._met_by(source, target)
+        return self._knows_nodes or unmapped(rail.address) == self.met_by(source, target)
 
-    def _met_by(self, source: int, target: int) -> str:
+    def met_by(self, source: int, target: int) -> str:
         guests_end, hosts_end = self._addresses[source if target == self._host else target] or ("", "")
         return hosts_end if target == self._host else guests_end
 
@@ -58,7 +58,7 @@ class PathPlan:
         for source, target in sorted(edges):
             own = [(source, target, rail) for rail in _distinct(self._members[target])]
             is_tested = self._knows_nodes or any(self.may_dial(each) for each in own if each[2].role != "name")
-            if not is_tested and is_dialable(address := self._met_by(source, target)):
+            if not is_tested and is_dialable(address := self.met_by(source, target)):
                 own.append((source, target, Rail("meeting", address)))
             probes += own
         return probes

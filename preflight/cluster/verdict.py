@@ -13,16 +13,19 @@ from preflight.compare.differences import drifts
 from preflight.engine.catalog import all_checks, matching
 from preflight.engine.judge import judge
 from preflight.facts.cluster import ASK_FOR_A_TOKEN, Attempt, Cluster, Gap, Picture
+from preflight.facts.rails import OK
 from preflight.facts.snapshot import Snapshot
 from preflight.findings.results import WORST_FIRST, Difference, Report, Result, worst_first
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
+from preflight.predict.rails import Rails
 from preflight.report.cluster import MARKS
 from preflight.report.cluster import UNTESTED as BLANK
 from preflight.report.speeds import lowest
 
 _UNPROVEN = "not certain: nothing shows that the other nodes are this job's; see PREFLIGHT_TOKEN"
 _OWN_PATHS = "only the paths between this node and the master are shown here"
+_UNTOLD = "{} could not be checked; the master's report says why, and with PREFLIGHT_TOKEN every node's does"
 # Every node gets the verdict, so that of a large job has only the lowest figures of each test.
 _FIGURES_OF_A_LARGE_JOB = 16
 
@@ -117,7 +120,7 @@ class Arbiter(NamedTuple):
         )
         is_excerpt = len(cluster.members) > 2
         return cluster._replace(
-            members=members, attempts=tuple(renumbered), trials=(), speeds=None, is_excerpt=is_excerpt
+            members=members, attempts=tuple(renumbered), writes=(), trials=(), speeds=None, is_excerpt=is_excerpt
         )
 
     def _own_share(self, whole: Verdict, pair: Cluster, guest: Hello, host: Hello, has_no_say: bool) -> Verdict:
@@ -133,9 +136,9 @@ class Arbiter(NamedTuple):
             elif shown != "job":
                 between.append(result._replace(observed="", nodes=(name,) if result.nodes else ()))
         for shared in (each for each in whole.results if _guests_see(each.id) == "job"):
-            # What --deep could not try or measure is told in other nodes' names.
-            is_private = shared.status == "unknown" and (pair.untried or pair.unmeasured)
-            between.append(Result(*shared[:3], (), "see the master's report" if is_private else shared.summary))
+            # Why something went untested is told in other nodes' names.
+            summary = _UNTOLD.format(shared.id) if shared.status == "unknown" else shared.summary
+            between.append(Result(*shared[:3], (), summary))
         results = combined({name: _results(guest)}, between, name, pair)
         results = [
             self._pointing_to_master(each) if each.is_problem and not each.observed else each for each in results
@@ -174,7 +177,7 @@ def _stops(results: Sequence[Result | SharedResult], hellos: Sequence[Hello]) ->
 
 def _picture(cluster: Cluster) -> Picture:
     if not cluster.attempts:
-        return Picture(len(cluster.members))
+        return Picture(len(cluster.members), rails=_rails(cluster))
     cells: dict[tuple[int, int], str] = {}
     for source, target, _, outcome in cluster.attempts:
         if outcome in MARKS and cells.get((source, target), "ok") == "ok":
@@ -189,7 +192,20 @@ def _picture(cluster: Cluster) -> Picture:
         places = failing[: pairing.MOST_FOR_EVERY_PAIR]
         coverage += f": {pairing.PEERS} peers for each node, and more around each failure" * cluster.is_proven
     rows = ("".join(MARKS.get(cells.get((row, column), ""), BLANK) for column in places) for row in places)
-    return Picture(count, tuple(cluster.members[place].name for place in places), tuple(rows), coverage)
+    return Picture(
+        count, tuple(cluster.members[place].name for place in places), tuple(rows), coverage, _rails(cluster)
+    )
+
+
+def _rails(cluster: Cluster) -> tuple[tuple[str, tuple[tuple[str, str], ...]], ...]:
+    """Of a large job, only the nodes with a port that failed."""
+    rails, members = Rails(cluster.members), cluster.members
+    outcomes, width = rails.outcomes(cluster.writes), 1 + max(rails.numbers.values(), default=0)
+    cells = {(end[0], rails.numbers[end]): (str(port), outcomes.get(end, "")) for end, port in rails.ports.items()}
+    places: Sequence[int] = range(len(members)) if outcomes and len(members) > 1 else ()
+    if len(places) > pairing.MOST_FOR_EVERY_PAIR:
+        places = sorted({end[0] for end, outcome in outcomes.items() if outcome != OK})[: pairing.MOST_FOR_EVERY_PAIR]
+    return tuple((members[at].name, tuple(cells.get((at, rail), ("", "")) for rail in range(width))) for at in places)
 
 
 def merged(own: Report, verdict: Verdict, name: str) -> Report:

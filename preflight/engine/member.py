@@ -9,6 +9,7 @@ from preflight.engine.resolver import Resolver
 from preflight.facts import known
 from preflight.facts.cluster import Member, Rail
 from preflight.facts.snapshot import Snapshot
+from preflight.predict.nccl_ports import nccl_ports
 from preflight.predict.premises import RUNS_HERE, SETTINGS
 
 _NAMES = ("machine", "environment", "runtime", "shape", "settings", "python", "nccl_library")
@@ -22,6 +23,7 @@ def describe(snapshot: Snapshot, failing: bool = False) -> Member:
     job, doubts = snapshot.job, known(resolver.get("doubts")) or {}
     # c10d hands out ranks itself, and a node rank that is worked out from a task's is wrong for round-robin tasks.
     is_rank_moot = job.rendezvous == "c10d" or (job.described_by == "variables" and job.launcher in ("mpi", "env"))
+    ports = resolver.call(nccl_ports, "the prediction of NCCL's ports")
     return Member(
         name=environment.variables.get("SLURMD_NODENAME", hostname) if environment else hostname,
         hostname=hostname,
@@ -35,6 +37,9 @@ def describe(snapshot: Snapshot, failing: bool = False) -> Member:
         is_nccl_guessed=bool(python and python.guessed and nccl and nccl.found_by != "LD_PRELOAD"),
         names_lag=bool(runtime and runtime.name == "kubernetes"),
         doubt=next((doubts[premise] for premise in (RUNS_HERE, SETTINGS, backend) if premise in doubts), ""),
+        rdma_ports=known(ports) or (),
+        rdma_untested="" if known(ports) else ports[0],
+        has_spare_ports=not shape or shape.ranks < len(known(ports) or ()),
     )
 
 

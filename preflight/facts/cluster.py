@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Optional
 
+from preflight.facts.rails import NcclPort, Write
 from preflight.facts.speed import Speed
 
 # the outcome for an address that may not be dialled, or for a path with an end that was paused every time
@@ -40,6 +41,11 @@ class Member(NamedTuple):
     doubt: str = ""
     # True where its NCCL was found through a guessed interpreter
     is_nccl_guessed: bool = False
+    # the ports that it offers for RDMA writes, and otherwise why it offers none
+    rdma_ports: tuple[NcclPort, ...] = ()
+    rdma_untested: str = ""
+    # whether it has more of those ports than ranks
+    has_spare_ports: bool = False
 
 
 class Attempt(NamedTuple):
@@ -96,6 +102,7 @@ class Cluster(NamedTuple):
     speeds: Optional[tuple[Speed, ...]] = None
     # for each test, the first reason why a measurement could not be had
     unmeasured: dict[str, str] = {}
+    writes: tuple[Write, ...] = ()
 
 
 class Picture(NamedTuple):
@@ -108,3 +115,5 @@ class Picture(NamedTuple):
     rows: tuple[str, ...] = ()
     coverage: str = ""
     speeds: tuple[Speed, ...] = ()
+    # for each node drawn, its name, and on each RDMA rail its port and the outcome, either of which may be empty
+    rails: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = ()

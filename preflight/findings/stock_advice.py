@@ -21,10 +21,27 @@ SENTENCES = {
     "resolve": "Make {} resolve to {} on every node.",
     "nccl log": "Run the job with NCCL_DEBUG=INFO, and give its log to `preflight explain`.",
     "links": "Check that node's links and their error counters.",
+    "rdma gid": "To confirm, on {}: ibv_devinfo -v -d {}\n"
+    "Unset NCCL_IB_GID_INDEX on every node. Before NCCL 2.21.5, set it instead; on that node the right index is {}.",
+    "rdma address": "To confirm, on {}: ibv_devinfo -v -d {}\n"
+    "Give the port's interface an address of the kind that the other nodes have, in the job's network namespace.",
+    "rdma arp": "To confirm, on {}: ping -c 3 -I {} {}; ip neigh\n"
+    "Mend the port's VLAN on the switch, or the interface's address, netmask or gateway.",
+    "rdma route": "To confirm, on {}: ip route get oif {} {}; ip link\n"
+    "Give the interface a carrier, and a route to the other nodes' RDMA addresses.",
+    "rdma mtu": "To confirm, on {}: ping -c 3 -M do -s {} -I {} {}\n"
+    "Raise the switches' MTU to the nodes', or on each node as root: ip link set {} mtu 1500",
+    "rdma drops": "To confirm, on {}: ib_write_bw -d {} -i {} -S {} -x {} --tclass={}\n"
+    "and then on {}: ib_write_bw -d {} -i {} -S {} -x {} --tclass={} {}\n"
+    "Have the switches and routers between them forward UDP port 4791 in that traffic class.",
+    "rdma partition": "To confirm, on {}: ib_write_bw -d {} -i {} -S {} --pkey_index={}\n"
+    "and then on {}: ib_write_bw -d {} -i {} -S {} --pkey_index={} {}\n"
+    "Check that both ports are cabled to one fabric, and that the partition of NCCL_IB_PKEY has both, with their MTU.",
+    "rdma adapter": "To confirm, run `preflight cluster --deep` with {}, and then have that adapter replaced.",
     "ask": "The report on {} gives the fix.",
     "firewall": "nft insert rule {} {} {} {} saddr {} tcp dport {} accept",
 }
 
 
-def stock_advice(name: str, *values: str) -> Advice:
+def stock_advice(name: str, *values: object) -> Advice:
     return Advice(SENTENCES[name].format(*values))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from preflight.facts import rails
 from preflight.facts.cluster import Picture
 from preflight.findings.results import Report
 from preflight.job.hostlist import compress
@@ -23,6 +24,16 @@ MARKS = {
 }
 UNTESTED = " "
 MEANINGS = {mark: outcome for outcome, mark in MARKS.items()}
+RAIL_MARKS = {
+    rails.OK: ".",
+    rails.EMPTY_GID: "E",
+    rails.WRONG_GID: "G",
+    rails.NO_ARP: "A",
+    rails.NO_ROUTE: "N",
+    rails.DROPPED: "D",
+    rails.BLACK_HOLE: "M",
+    rails.CORRUPTED: "C",
+}
 
 
 def to_exclude(report: Report, picture: Picture) -> str:
@@ -39,13 +50,25 @@ def picture_keys(report: Report, picture: Picture) -> dict[str, object]:
         for target, mark in zip(picture.names, row)
         if mark in MEANINGS
     ]
+    ports = [
+        {"node": name, "rail": rail, "port": port, "outcome": outcome or "untested"}
+        for name, cells in picture.rails
+        for rail, (port, outcome) in enumerate(cells, 1)
+        if port
+    ]
     return {
         "met": picture.nodes,
         "coverage": picture.coverage,
         "paths": paths,
+        "rdma": ports,
         "exclude": to_exclude(report, picture),
         "speeds": list(map(speed_keys, picture.speeds)),
     }
+
+
+def rail_legend(picture: Picture) -> list[str]:
+    drawn = {outcome for _, cells in picture.rails for _, outcome in cells}
+    return [f"{mark} {outcome}" for outcome, mark in RAIL_MARKS.items() if outcome in drawn - {rails.OK}]
 
 
 def with_nodes_named(report: Report) -> Report:
@@ -62,6 +85,7 @@ def text_ending(report: Report, picture: Picture, draws: bool) -> str:
     has_faults = bool(set("".join(picture.rows)) - {MARKS["ok"], UNTESTED})
     lines = ["", *_drawing(picture)] if picture.names and (draws or has_faults) else []
     lines += [picture.coverage] if picture.coverage and (draws or has_faults) else []
+    lines += ["", *_rail_drawing(picture)] if picture.rails and (draws or rail_legend(picture)) else []
     if picture.speeds and (draws or any(speed.is_slow for speed in picture.speeds)):
         lines += ["", *speed_lines(picture.speeds)]
     if excluded := to_exclude(report, picture):
@@ -75,3 +99,13 @@ def _drawing(picture: Picture) -> Iterator[str]:
     for number, (name, row) in enumerate(zip(picture.names, picture.rows), 1):
         yield (f"{number:>2} {name:<{width}}" + "".join(f"{mark:>3}" for mark in row)).rstrip()
     yield "   ".join(f"{mark} {outcome}" for mark, outcome in MEANINGS.items() if mark in "".join(picture.rows))
+
+
+def _rail_drawing(picture: Picture) -> Iterator[str]:
+    width = max(len("RDMA rail"), *(len(name) for name, _ in picture.rails))
+    yield "RDMA rail".ljust(width) + "".join(f"{rail:>3}" for rail in range(1, len(picture.rails[0][1]) + 1))
+    for name, cells in picture.rails:
+        marks = "".join(f"{RAIL_MARKS.get(outcome, UNTESTED):>3}" for _, outcome in cells)
+        failed = ", ".join(port for port, outcome in cells if outcome in rails.FAULTS)
+        yield f"{name:<{width}}{marks}   {failed}".rstrip()
+    yield "   ".join([". ok", *rail_legend(picture)])

@@ -9,7 +9,7 @@ from preflight.facts.cluster import Picture
 from preflight.facts.location import quoted
 from preflight.findings.results import Report, Result
 from preflight.job.hostlist import compress
-from preflight.report.cluster import MEANINGS, to_exclude
+from preflight.report.cluster import MEANINGS, RAIL_MARKS, rail_legend, to_exclude
 from preflight.report.speeds import HEADINGS, speed_rows
 from preflight.report.terminal import value_text
 from preflight.report.wording import steps
@@ -55,6 +55,8 @@ def to_html(report: Report) -> str:
         parts.append(f"<h2>Corrected command</h2><pre>{html.escape(report.corrected_line)}</pre>")
     if picture and picture.coverage:
         parts += ["<h2>Paths</h2>", *_matrix(picture), f"<p>{_text(picture.coverage)}</p>"]
+    if picture and picture.rails:
+        parts += ["<h2>RDMA rails</h2>", *_rails(picture)]
     if picture and picture.speeds:
         figures = ("<tr><td>" + "<td>".join(map(_text, row)) for row in speed_rows(picture.speeds))
         parts += ["<h2>Speeds</h2><table><tr><th>" + "<th>".join(HEADINGS), *figures, "</table>"]
@@ -98,6 +100,17 @@ def _matrix(picture: Picture) -> Iterator[str]:
         f"{mark} {outcome}" for mark, outcome in MEANINGS.items() if mark in "".join(picture.rows) and outcome != "ok"
     ]
     yield f"</table></div><p>{' · '.join(['✓ open', *drawn])}</p>"
+
+
+def _rails(picture: Picture) -> Iterator[str]:
+    yield '<div class="scroll"><table class="matrix"><tr><th>rail'
+    yield "".join(f'<th scope="col">{rail}' for rail in range(1, len(picture.rails[0][1]) + 1))
+    for name, cells in picture.rails:
+        yield f'<tr><th scope="row">{_text(name)}'
+        for port, outcome in cells:
+            tone, sign = ("pass", "✓") if outcome == "ok" else ("fail", f"{RAIL_MARKS.get(outcome, '')} {_text(port)}")
+            yield f'<td class="{tone}" title="{_text(f"{port}: {outcome}")}">{sign}' if outcome else "<td>"
+    yield f"</table></div><p>{' · '.join(['✓ writes verified', *rail_legend(picture)])}</p>"
 
 
 def _differences(report: Report) -> Iterator[str]:

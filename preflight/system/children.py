@@ -15,7 +15,7 @@ import resource
 import select
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from preflight.facts import Failed
@@ -26,7 +26,7 @@ Steps = Mapping[Any, Callable[[], object]]
 
 T = TypeVar("T")
 
-_RESULT_DESCRIPTOR, _LIFELINE_DESCRIPTOR = 3, 4
+RESULT_DESCRIPTOR, _LIFELINE_DESCRIPTOR = 3, 4
 _MOST_LINKS = 40
 _GRACE_SECONDS = 0.1
 
@@ -42,14 +42,15 @@ def attempt(probe: Callable[..., object], *arguments: object) -> Any:
 
 
 class Child:
-    def __init__(self, name: str, steps: Steps, seconds: float) -> None:
+    def __init__(self, name: str, steps: Steps, seconds: float, pipe: Callable[[], Iterable[int]] = os.pipe) -> None:
+        """`pipe` makes this process's end and the child's, which finds its own at RESULT_DESCRIPTOR."""
         self._name, self._steps, self._seconds = name, steps, seconds
         self.deadline = time.monotonic() + seconds
         self._received = io.BytesIO()
         ends: list[int] = []
         try:
-            for _ in range(2):
-                ends += os.pipe()
+            ends += pipe()
+            ends += os.pipe()
             self._pid: int | None = os.fork()
         except OSError:
             for end in ends:
@@ -123,7 +124,7 @@ def _serve(steps: Steps, writer: int, lifeline: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for number in (signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
-        with open(_RESULT_DESCRIPTOR, "wb") as pipe:
+        with open(RESULT_DESCRIPTOR, "wb") as pipe:
             for name, step in steps.items():
                 pickle.dump((name, attempt(step)), pipe)
                 pipe.flush()
@@ -155,12 +156,12 @@ def _isolate(writer: int, lifeline: int) -> None:
         os.closerange(first, end)
     # Both go out of the way, since either may stand where the other belongs.
     copies = [fcntl.fcntl(each, fcntl.F_DUPFD, _LIFELINE_DESCRIPTOR + 1) for each in (writer, lifeline)]
-    for copy, place in zip(copies, (_RESULT_DESCRIPTOR, _LIFELINE_DESCRIPTOR)):
+    for copy, place in zip(copies, (RESULT_DESCRIPTOR, _LIFELINE_DESCRIPTOR)):
         os.dup2(copy, place, inheritable=False)
     os.closerange(_LIFELINE_DESCRIPTOR + 1, max(high, *copies) + 1)
-    os.closerange(0, _RESULT_DESCRIPTOR)
+    os.closerange(0, RESULT_DESCRIPTOR)
     with contextlib.suppress(OSError):
-        for _ in range(_RESULT_DESCRIPTOR):
+        for _ in range(RESULT_DESCRIPTOR):
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
 
 

@@ -1,0 +1,1 @@
+"""Real RDMA writes between the nodes that met."""
