@@ -22,6 +22,8 @@ _BUILDS = (
     ((10, 0), 128),
     ((0, 0), 126),
 )
+# uv knows no later build by its name yet.
+_NEWEST_BY_NAME = 132
 # Each release of these fits one build of torch.
 _COMPANIONS = ("torchvision", "torchaudio")
 
@@ -74,8 +76,9 @@ def install_torch(
     if jetson := next((each for each in known if each in TEGRAS), None):
         return Advice(f"Install a torch with sm_{jetson[0]}{jetson[1]}, built for this Jetson's JetPack release.")
     needs = [next(build for since, build in _BUILDS if each >= since) for each in known]
-    oldest = 118 if (driver_major or 12) < 12 and max(needs, default=126) == 126 else max(needs, default=126)
+    build = max(needs, default=126)
+    if build == 126 and (driver_major or 12) < 12:
+        build = 118
+    backend = f"cu{build}" if (needs or driver_major) and build <= _NEWEST_BY_NAME else "auto"
     companions = [name for name in _COMPANIONS if isinstance(imports, Imports) and name in imports.packages]
-    return install_build(
-        imports, f"cu{oldest}" if needs or driver_major else "auto", "torch", *companions, python=python
-    )
+    return install_build(imports, backend, "torch", *companions, python=python)

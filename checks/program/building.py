@@ -84,12 +84,12 @@ def toolkit(toolchain: Toolchain, habits: Habits, torch: Torch, shape: Shape) ->
     if not found or not (habits.cuda_sources or shape.uses_gpus) or {"CUDA_HOME", "PATH"} & set(habits.sets):
         return skip("the job builds no CUDA code, or chooses its own toolkit")
     builder, wanted = _builder(habits, toolchain), numbers(torch.cuda)
-    is_other = bool(found.version) and numbers(found.version)[0] != wanted[0]
+    is_other = bool(found.version) and numbers(found.version)[0] != wanted[0] and not found.is_unchecked
     if not found.has_nvcc:
         summary = 'will find no CUDA toolkit: "CUDA_HOME does not exist"'
         observed = f"there is no {found.home}/bin/nvcc" if found.home else "no CUDA_HOME, nvcc or /usr/local/cuda"
     elif builder and is_other:
-        summary = 'will refuse the CUDA toolkit: "does not match the version torch was compiled with"'
+        summary = "will find a CUDA toolkit that does not match its torch"
         observed = f"{found.home} is CUDA {found.version}; torch {torch.version} is built for {torch.cuda}"
     elif builder and found.missing_headers:
         summary = f'cannot build its CUDA code: "{found.missing_headers[0]}: No such file or directory"'

@@ -58,6 +58,8 @@ class Toolkit(NamedTuple):
     missing_headers: tuple[str, ...] = ()
     # another toolkit on this node, of the major version of the job's torch
     fitting: str = ""
+    # True where DeepSpeed is told to take any version
+    is_unchecked: bool = False
 
 
 class Toolchain(NamedTuple):

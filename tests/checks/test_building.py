@@ -98,6 +98,7 @@ CASES = [
         "program.toolkit", "warn", "no cusparse", "cusparse.h", **building(toolkit={"missing_headers": ("cusparse.h",)})
     ),
     case("program.toolkit", "skip", "on the CPU", **NO_GPUS, **building(toolkit={"has_nvcc": False})),
+    case("program.toolkit", "pass", "unchecked", **building(toolkit={"version": "11.8", "is_unchecked": True})),
     case("program.toolkit", "pass", "another minor", **building()),
     case("program.build_lock", "warn", "stale", "rm '/a b/lock'", **building(stale_locks=("/a b/lock",))),
     case("program.build_lock", "pass", "none", **building()),

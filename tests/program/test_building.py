@@ -56,6 +56,11 @@ def test_loading_a_checkpoint_is_no_build(scene):
     assert fact(scene, "habits", script)["extensions"] == ["b"]
 
 
+def test_a_package_on_pythonpath_is_not_the_project(scene):
+    tree(scene.folder / "target", {"lib/__init__.py": BUILDS, "lib-1.dist-info/METADATA": ""})
+    assert fact(scene, "habits", "import lib", PYTHONPATH=str(scene.folder / "target"))["extensions"] == []
+
+
 def test_the_toolkit_is_read_and_not_run(scene):
     files = {"bin/nvcc": "\0Cuda compilation tools, release 11.8, V11.8.89\0", "include/crt/host_config.h": ""}
     home = tree(scene.folder / "cuda", files | {"include/cublas_v2.h": "", "include/cusolverDn.h": ""})

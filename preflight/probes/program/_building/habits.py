@@ -12,6 +12,7 @@ from itertools import takewhile
 from preflight.facts.building import Habits
 from preflight.facts.job import Job
 from preflight.facts.software import EntryScript
+from preflight.probes.program._imports.finder import listing
 from preflight.probes.program.own_modules import find_module, own_sources, project_folders
 from preflight.probes.program.own_variables import last_name
 from preflight.probes.program.sources import nodes_of, text_of
@@ -27,7 +28,9 @@ _OWN_PLACES = r"""environ(?:\[|\.setdefault\()["'](\w+_(?:HOME|CACHE|DIR)|PATH|C
 def project_files(script: str, search_path: tuple[str, ...]) -> list[str]:
     """The entry script, and then the project's files that it may import."""
     path = script if os.path.isfile(script) else find_module(script, search_path)
-    return [os.path.abspath(path), *own_sources(path, project_folders(path, search_path))] if path else []
+    # What `pip install --target` has filled is not the project's.
+    folders = [each for each in search_path if not any(name.endswith(".dist-info") for name in listing(each))]
+    return [os.path.abspath(path), *own_sources(path, project_folders(path, folders))] if path else []
 
 
 def habits_of(job: Job, entry_script: EntryScript, files: Sequence[str], packages: set[str]) -> Habits:

@@ -74,6 +74,7 @@ def _toolkit(cuda: str, variables: Mapping[str, str]) -> Toolkit:
         _toolkit_version(home) if has_nvcc else "",
         tuple(name for name in _LIBRARY_HEADERS if is_plain and not _has_header(name, includes, variables)),
         others[-1].removesuffix("/bin/nvcc") if others else "",
+        variables.get("DS_SKIP_CUDA_CHECK") == "1",
     )
 
 
