@@ -9,8 +9,9 @@ mkdir -p "$cache"
 cd "$cache"
 
 packages=(
-    binutils busybox-static cpio gcc git ibverbs-providers ibverbs-utils iproute2 iptables kmod libc6-dev
-    munge nftables numactl python3 python3-venv qemu-system-x86 slurm-client slurmctld slurmd ucx-utils util-linux zsh
+    binutils busybox-static cpio g++ gcc git ibverbs-providers ibverbs-utils iproute2 iptables kmod libc6-dev
+    munge nftables ninja-build numactl python3 python3-dev python3-venv qemu-system-x86 slurm-client slurmctld slurmd
+    ucx-utils util-linux zsh
 )
 lists_are_fresh=
 refresh_lists() { [ -n "$lists_are_fresh" ] || apt-get update -qq; lists_are_fresh=1; }
@@ -80,6 +81,7 @@ once torch install_torch
 # the last version whose workers do not connect a second time
 once torch-old conda_into torch-old python=3.11 pytorch-cpu=2.4 numpy
 once accelerate install_accelerate
+once torchvision-old pip_into torchvision-old --no-deps torchvision==0.19.1 pillow
 once nccl-old pip_into nccl-old --no-deps 'nvidia-nccl-cu12==2.18.*'
 once nccl-new pip_into nccl-new --no-deps nvidia-nccl-cu12
 once headers pip_into headers --no-deps nvidia-nvml-dev nvidia-cuda-runtime nvidia-cuda-nvcc
