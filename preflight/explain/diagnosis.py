@@ -8,8 +8,10 @@ from typing import NamedTuple
 from preflight.explain.catalogue.entries import Cause, Confidence
 from preflight.explain.origin import Origin
 from preflight.facts.node import Runtime
+from preflight.report.wording import Step, steps
 from preflight.text.redaction import redact
 
+_USUAL_RUNTIMES = (Runtime("docker"), Runtime("kubernetes"), Runtime("host"))
 _LONGEST_QUOTE = 320
 # Where a long line was cut, a secret may have lost the name before it or the @ after it.
 _AFTER_A_CUT = r"""\A\0.{0,100}[^\s"',]*"""
@@ -73,3 +75,15 @@ class Diagnosis(NamedTuple):
     files: tuple[str, ...]
     lines: int
     notes: tuple[str, ...]
+
+
+def advice(cause: Cause, runtime: Runtime | None) -> list[Step]:
+    """The fixes in words. Where the log does not show the runtime, each is worded for all the usual ones."""
+    worded: dict[str, Step] = {}
+    for fix in cause.fixes:
+        for each in (runtime,) if runtime else _USUAL_RUNTIMES:
+            for step in steps([fix], each):
+                # A shell line works in a pod too.
+                if runtime or not step.text.startswith("env:"):
+                    worded.setdefault(step.text, step)
+    return list(worded.values())

@@ -6,8 +6,7 @@ import json
 from typing import Any
 
 from preflight import __version__
-from preflight.explain.advice import advice
-from preflight.explain.diagnosis import Diagnosis, Line
+from preflight.explain.diagnosis import Diagnosis, Line, advice
 from preflight.report.document import FORMAT, printable_document
 
 

@@ -36,26 +36,17 @@ class _Event(NamedTuple):
 
 
 def diagnose(scan: Scan) -> Diagnosis:
-    events = _events(scan)
-    failures = _failures(scan, [event for event in events if any(_suspects(scan, event))])
+    events = [event for event in _events(scan) if any(_suspects(scan, event))]
+    failures = _failures(scan, events)
     has_failed = bool(failures or scan.first(clues.DEATH))
     warnings = [event for event in events if event.role is Role.WARNING and _may_matter(scan, event, has_failed)]
-    warnings = [event for event in warnings if any(_suspects(scan, event))]
     roots = _roots(failures)
     explained = set(failures).difference(roots) if roots else set()
     hosts = scan.choices.settle()
 
-    ranked = _ranked(
-        roots[0].role if roots else None,
-        [
-            suspect
-            for event in roots
-            for suspect in _suspects(scan, event)
-            if event is roots[0] or not suspect.cause.ending
-        ],
-        [suspect for event in warnings for suspect in _suspects(scan, event)],
-        list(silent_faults(scan, hosts, has_failed)),
-    )
+    found = [each for event in roots for each in _suspects(scan, event) if event is roots[0] or not each.cause.ending]
+    warned = [each for event in warnings for each in _suspects(scan, event)]
+    ranked = _ranked(roots[0].role if roots else None, found, warned, list(silent_faults(scan, hosts, has_failed)))
     first_error = _first_error(scan, roots, failures, warnings)
     return Diagnosis(
         suspects=_merged(ranked or list(_guesses(scan))),
@@ -175,17 +166,17 @@ def _before_any(events: list[_Event], role: Role, others: tuple[Role, ...]) -> I
 
 
 def _suspects(scan: Scan, event: _Event) -> Iterator[Suspect]:
-    verdicts, evidence = event.message.verdicts, tuple(event.track.firsts[:1])
+    verdicts, evidence = event.message.verdicts, [event.line]
     finished = timeline.finish(scan, event.line)
     if finished and event.message.after_training:
-        verdicts, evidence = event.message.after_training, (finished, *evidence)
+        verdicts, evidence = event.message.after_training, [finished, event.line]
     else:
         for case in event.message.cases:
             if clue := timeline.seen(scan, case.clue, event.line):
-                verdicts, evidence = case.verdicts, (*evidence, clue)
+                verdicts, evidence = case.verdicts, [event.line, clue]
                 break
     for verdict in verdicts:
-        suspect = Suspect(cause(verdict.cause), verdict.confidence, evidence)
+        suspect = Suspect(cause(verdict.cause), verdict.confidence, tuple(evidence))
         if suspect.cause.family == "teardown":
             shown = "shows that training finished." if finished else "does not show whether training finished."
             suspect = suspect._replace(detail=f"The log {shown}")
@@ -200,12 +191,8 @@ def _guesses(scan: Scan) -> Iterator[Suspect]:
         death = scan.track(clues.DEATH, file)
         end = death.first.number if death else scan.lengths[file]
         for line in (*track.firsts, track.last):
-            is_last = 0 <= end - line.number <= _TAIL_LINES
-            if (
-                is_last
-                and not timeline.follows(scan, line, clues.STEP, clues.STARTED)
-                and (id := subject_of(line.text))
-            ):
+            went_on = timeline.follows(scan, line, clues.STEP, clues.STARTED)
+            if 0 <= end - line.number <= _TAIL_LINES and not went_on and (id := subject_of(line.text)):
                 yield Suspect(cause(id), "possible", (line,), "This is a guess from the words of an unlisted error.")
 
 

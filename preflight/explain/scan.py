@@ -45,7 +45,7 @@ class Track:
 
 
 @cache
-def _index() -> Index[Sign]:
+def _index() -> Index:
     return Index((phrase, sign) for sign in catalogue.signs() for phrase in sign.phrases)
 
 

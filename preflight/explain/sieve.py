@@ -10,13 +10,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress, count
-from typing import Generic, TypeVar
 
+from preflight.explain.catalogue.entries import Sign
 from preflight.explain.phrases import Phrase
 from preflight.explain.reading import CUT, OVERLAP
 from preflight.text import MIB
-
-Owner = TypeVar("Owner")
 
 # After this many lines in a row that told nothing new, a kind is read only where it last occurs in each block.
 PATIENCE = 1000
@@ -32,18 +30,18 @@ def _skeleton(text: bytes) -> bytes:
     return text.translate(_LOWER, _DROPPED)
 
 
-class Kind(Generic[Owner]):
+class Kind:
     """The lines that may hold the same phrases. Whoever reads them keeps `idle` up to date."""
 
-    def __init__(self, candidates: list[tuple[Phrase, Owner]]) -> None:
+    def __init__(self, candidates: list[tuple[Phrase, Sign]]) -> None:
         self.candidates = candidates
         self.idle = 0
 
 
-class Index(Generic[Owner]):
+class Index:
     """Finds the phrases that a skeleton may hold, each by the least used run of four letters in its own."""
 
-    def __init__(self, phrases: Iterable[tuple[Phrase, Owner]]) -> None:
+    def __init__(self, phrases: Iterable[tuple[Phrase, Sign]]) -> None:
         self.phrases = list(phrases)
         self._fragments = [[_skeleton(part.encode()) for part in phrase] for phrase, _ in self.phrases]
         self._by_key: dict[int, list[int]] = defaultdict(list)
@@ -64,12 +62,12 @@ class Index(Generic[Owner]):
         )
 
 
-class Sieve(Generic[Owner]):
-    def __init__(self, index: Index[Owner]) -> None:
+class Sieve:
+    def __init__(self, index: Index) -> None:
         self._index = index
         self._dull: set[bytes] = set()
-        self._known: dict[bytes, Kind[Owner]] = {}
-        self._kinds: dict[frozenset[int], Kind[Owner]] = {}
+        self._known: dict[bytes, Kind] = {}
+        self._kinds: dict[frozenset[int], Kind] = {}
         self._remembered = 0
         self.newlines = 0
 
@@ -78,7 +76,7 @@ class Sieve(Generic[Owner]):
         for kind in self._kinds.values():
             kind.idle = 0
 
-    def sift(self, block: bytes) -> Iterator[tuple[int, bytes, Kind[Owner]]]:
+    def sift(self, block: bytes) -> Iterator[tuple[int, bytes, Kind]]:
         """Each line worth reading, with its number. A long line comes in pieces, and a progress bar as its states."""
         if self._remembered > _MOST_REMEMBERED:
             self._remembered = 0
@@ -99,7 +97,7 @@ class Sieve(Generic[Owner]):
     def _worth_reading(self, skeletons: list[bytes]) -> list[int]:
         last_index = dict(zip(skeletons, count()))
         wanted: set[bytes] = set()
-        last_of_kind: dict[Kind[Owner], int] = {}
+        last_of_kind: dict[Kind, int] = {}
         for skeleton in last_index.keys() - self._dull:
             kind = self._known.get(skeleton)
             if kind and kind.idle >= PATIENCE:
@@ -109,7 +107,7 @@ class Sieve(Generic[Owner]):
         every = compress(count(), map(wanted.__contains__, skeletons)) if wanted else ()
         return sorted([*every, *last_of_kind.values()])
 
-    def _kind(self, skeleton: bytes) -> Kind[Owner] | None:
+    def _kind(self, skeleton: bytes) -> Kind | None:
         if skeleton in self._known or skeleton in self._dull:
             return self._known.get(skeleton)
         numbers = self._index.within(skeleton)

@@ -22,9 +22,10 @@ def silent_faults(scan: Scan, hosts: list[Host], has_failed: bool) -> Iterator[S
         return
     yield from _fall_back(hosts)
     yield from _difference(hosts, "cluster.nccl_version", "likely", _version, "version")
-    yield from _difference(hosts, "cluster.transport", "likely", _transport, "transport", "adapters", "sockets")
+    naming_it = ("transport", "adapters", "sockets")
+    yield from _difference(hosts, "cluster.transport", "likely", lambda host: host.transport, *naming_it)
     yield from _difference(hosts, "cluster.adapters", "possible", _adapters, "adapters")
-    if not any(_transport(host) for host in hosts) or has_failed:
+    if not any(host.transport for host in hosts) or has_failed:
         yield from _difference(hosts, "cluster.transport", "possible", _plugin, "plugin", "no_plugin")
     yield from _local_address(hosts)
     if not any(map(scan.first, (clues.STARTED, clues.STEP, clues.FINISHED))):
@@ -52,12 +53,11 @@ def _fall_back(hosts: list[Host]) -> Iterator[Suspect]:
         return
     host = fallen[0]
     over = listed((interface.partition(":")[0] for interface in host.interfaces), 4)
-    detail = f"On {listed((each.name for each in fallen), 4)}, NCCL fell back to TCP" + f" over {over}" * bool(
-        host.interfaces
-    )
+    detail = f"On {listed((each.name for each in fallen), 4)}, NCCL fell back to TCP"
+    detail += f" over {over}." if host.interfaces else "."
     # "No device found" is only printed once the library has loaded.
     id, field = ("rdma.devices", "no_device") if "no_device" in host.fields else ("rdma.verbs", "no_verbs")
-    yield Suspect(cause(id), "likely", host.lines(field, "sockets", "transport"), detail + ".")
+    yield Suspect(cause(id), "likely", host.lines(field, "sockets", "transport"), detail)
     if "filter" in host.fields and field == "no_device":
         yield Suspect(cause("rdma.selection"), "possible", host.lines("filter", field))
 
@@ -79,10 +79,6 @@ def _difference(
 def _version(host: Host) -> str:
     # A process may load two copies, and then the log does not say which of them talks to which.
     return host.value("version") if len(host.fields.get("version", ())) == 1 else ""
-
-
-def _transport(host: Host) -> str:
-    return host.transport
 
 
 def _adapters(host: Host) -> str:

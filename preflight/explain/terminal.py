@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import click
 
-from preflight.explain.advice import advice
-from preflight.explain.diagnosis import Diagnosis, Line, NcclChoice, Suspect
+from preflight.explain.diagnosis import Diagnosis, Line, NcclChoice, Suspect, advice
 from preflight.explain.origin import Origin
 from preflight.report.wording import step_lines
 from preflight.text import counted, listed, printable
@@ -31,10 +30,11 @@ def to_text(diagnosis: Diagnosis, verbose: bool = False, colour: bool = False) -
         is_full = verbose or place == 0 or suspect.confidence != "possible"
         blocks.append([_headline(suspect, colour), *_details(suspect, diagnosis, is_full, quoted)])
         quoted.update(suspect.evidence)
-    if not diagnosis.suspects:
-        blocks.append(list(_nothing(diagnosis)))
-    elif diagnosis.first_error and not _is_among(diagnosis.first_error, quoted):
-        blocks.append(["The first error:", _quote(diagnosis.first_error, diagnosis)])
+    if diagnosis.first_error and not _is_among(diagnosis.first_error, quoted):
+        lead = "" if diagnosis.suspects else "No known cause was recognised. "
+        blocks.append([f"{lead}The first error:", _quote(diagnosis.first_error, diagnosis)])
+    elif not diagnosis.suspects:
+        blocks.append(["No known cause, and no error, was found."])
     blocks.append([printable(line) for line in _findings(diagnosis, verbose)])
     if any(suspect.cause.command for suspect in diagnosis.suspects):
         blocks.append([_HOW_TO_CONFIRM])
@@ -78,14 +78,6 @@ def _details(suspect: Suspect, diagnosis: Diagnosis, is_full: bool, quoted: set[
         yield _row("caught by", ", ".join(suspect.cause.checks))
     if suspect.cause.command:
         yield _row("confirm", suspect.cause.command)
-
-
-def _nothing(diagnosis: Diagnosis) -> Iterator[str]:
-    if diagnosis.first_error is None:
-        yield "No known cause, and no error, was found."
-        return
-    yield "No known cause was recognised. The first error:"
-    yield _quote(diagnosis.first_error, diagnosis)
 
 
 def _findings(diagnosis: Diagnosis, verbose: bool) -> Iterator[str]:

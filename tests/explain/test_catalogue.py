@@ -4,8 +4,8 @@ import pytest
 
 from preflight.engine.catalog import all_checks
 from preflight.explain import catalogue
-from preflight.explain.advice import advice
 from preflight.explain.catalogue.subjects import SUBJECTS
+from preflight.explain.diagnosis import advice
 from preflight.explain.phrases import fold, parse, position
 from preflight.explain.sieve import Index, Sieve
 from preflight.facts.node import Runtime
