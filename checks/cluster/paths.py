@@ -11,9 +11,8 @@ from preflight.findings.check import check
 from preflight.findings.fixes import Fix, LaunchFlag, SetVariable
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress
-from preflight.predict.addresses import in_subnet, to_number
+from preflight.predict.addresses import flaw, in_subnet, to_number
 from preflight.predict.blame import apportion
-from preflight.predict.interfaces import flaw
 from preflight.predict.name_list import naming
 from preflight.text import counted, quote
 

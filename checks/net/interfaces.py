@@ -13,10 +13,9 @@ from preflight.facts.snapshot import Snapshot
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, HostNetwork, SetVariable, UnsetVariable
-from preflight.predict.addresses import describe, is_loopback, span
+from preflight.predict.addresses import best_interface, describe, flaw, is_loopback, span
 from preflight.predict.fabric import Fabric, Transport
 from preflight.predict.gloo import Gloo
-from preflight.predict.interfaces import best_interface, flaw
 from preflight.predict.name_list import naming
 from preflight.predict.nccl_settings import Settings, meant
 from preflight.predict.nccl_sockets import Sockets

@@ -11,10 +11,9 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, LaunchFlag, SetVariable
 from preflight.findings.remedies import RENAME_NODE
-from preflight.predict.addresses import describe, is_ipv6, is_loopback, subnet
+from preflight.predict.addresses import best_interface, describe, is_ipv6, is_loopback, subnet
 from preflight.predict.firewall import fate
 from preflight.predict.gloo import Gloo
-from preflight.predict.interfaces import best_interface
 from preflight.predict.nccl_sockets import Sockets
 from preflight.predict.premises import MASTER, SETTINGS, UNCHANGED
 from preflight.predict.rendezvous import is_own, master_path, names_loopback, picks_free_port

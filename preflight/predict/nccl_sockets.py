@@ -10,7 +10,7 @@ from preflight.facts import Fact, Failed
 from preflight.facts.network import Address, Network
 from preflight.facts.software import NcclTargets
 from preflight.predict import name_list
-from preflight.predict.addresses import in_subnet, is_ipv6, is_link_local
+from preflight.predict.addresses import first_addresses, in_subnet, is_ipv6, is_link_local
 from preflight.predict.nccl_settings import OLDEST_MODELLED, NcclVersion, Settings
 
 _MOST_INTERFACES = 16
@@ -76,11 +76,7 @@ def _find(
 
     def named(text: str) -> list[Address]:
         names = name_list.parse(text, _MOST_INTERFACES, version)
-        first: dict[str, Address] = {}
-        for address in usable:
-            if names.selects(address.interface):
-                first.setdefault(address.interface, address)
-        return list(first.values())[:_MOST_INTERFACES]
+        return [address for name, address in first_addresses(usable).items() if names.selects(name)][:_MOST_INTERFACES]
 
     ifname = settings.text("NCCL_SOCKET_IFNAME") or ""
     if len(ifname) > 1:

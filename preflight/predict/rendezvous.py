@@ -6,7 +6,7 @@ from preflight.facts import Fact, Failed
 from preflight.facts.job import Job
 from preflight.facts.network import Lookup, Network, OwnName, Path
 from preflight.facts.software import Torch
-from preflight.predict.addresses import all_loopback, is_loopback
+from preflight.predict.addresses import is_loopback
 
 
 def master_path(job: Job, paths: dict[str, Fact[Path]]) -> Fact[Path]:
@@ -20,7 +20,7 @@ def names_loopback(job: Job) -> bool:
 
 def master_is_loopback(job: Job, paths: dict[str, Fact[Path]]) -> bool:
     path = master_path(job, paths)
-    return names_loopback(job) or (isinstance(path, Path) and all_loopback(path.lookup.ips))
+    return names_loopback(job) or (isinstance(path, Path) and set(map(is_loopback, path.lookup.ips)) == {True})
 
 
 def is_own(lookup: Lookup, network: Network) -> bool:

@@ -11,7 +11,7 @@ from preflight.facts import Absent, Fact
 from preflight.facts.job import Job
 from preflight.facts.network import Lookup, Loop, OwnName, Path, Port
 from preflight.job.options import split_endpoint
-from preflight.predict.addresses import is_link_local
+from preflight.predict.addresses import family_of, is_link_local
 from preflight.predict.gloo import Gloo
 from preflight.predict.nccl_sockets import Sockets
 from preflight.probes import CONTAINER, SECONDS, TRIED, Probing, probe
@@ -46,13 +46,9 @@ def read_own_name(job: Job) -> OwnName:
     return OwnName(name, lookup, bindable, socket.getfqdn() if is_published else "")
 
 
-def _family(ip: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in ip else socket.AF_INET
-
-
 def _bind_error(ip: str, port: int) -> int:
     try:
-        with socket.socket(_family(ip)) as trial:
+        with socket.socket(family_of(ip)) as trial:
             # As torch's store does. Without listen(), the trial is in nobody's way.
             trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             trial.bind((ip, port))
@@ -80,7 +76,7 @@ def try_path(endpoint: str, probing: Probing) -> Path:
 def _connect(ip: str, port: int, seconds: float) -> str:
     try:
         address = socket.getaddrinfo(ip.encode(), port, type=socket.SOCK_STREAM)[0][4]
-        with socket.socket(_family(ip)) as trial:
+        with socket.socket(family_of(ip)) as trial:
             trial.settimeout(seconds)
             return _OUTCOMES.get(trial.connect_ex(address), "no route")
     except OSError:
@@ -103,7 +99,7 @@ def _try_loop(ip: str | None, job: Job) -> Fact[Loop]:
         return Absent("no job with several ranks was named")
     if ip is None or (is_link_local(ip) and ":" in ip):
         return Absent("the job has no address to listen on")
-    with socket.socket(_family(ip)) as listener:
+    with socket.socket(family_of(ip)) as listener:
         listener.bind((ip, 0))
         listener.listen()
         return Loop(ip, _connect(ip, listener.getsockname()[1], _LOOP_SECONDS))

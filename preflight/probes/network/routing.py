@@ -9,7 +9,7 @@ from typing import Any
 from preflight.facts import Failed
 from preflight.facts.job import Job
 from preflight.facts.network import Routing
-from preflight.predict.addresses import in_subnet, is_ipv6, is_loopback
+from preflight.predict.addresses import family_of, in_subnet, is_loopback
 from preflight.probes import CONTAINER, Probing, probe
 from preflight.probes.network.reach import look_up
 
@@ -63,7 +63,7 @@ def _towards(netlink: Any, master: str, routes: list[Any]) -> list[int] | None:
     ips = look_up(master).ips
     if not ips or is_loopback(ips[0]):
         return None
-    family = socket.AF_INET6 if is_ipv6(ips[0]) else socket.AF_INET
+    family = family_of(ips[0])
     chosen = []
     with contextlib.suppress(NetlinkError):
         chosen = list(netlink.route("get", dst=ips[0], family=family))
