@@ -1,4 +1,4 @@
-"""The node's hardware against what the site expects, what a good node has, and what this one had before."""
+"""The node against what the site expects, what a good node has, what it had before, and its host's snapshot."""
 
 from __future__ import annotations
 
@@ -104,9 +104,8 @@ def lost(
     """
     active = inventory.active_ports(rdma)
     # By count, since a reboot may rename the adapters.
-    gone = (
-        [port for port in history.active_ports if port not in active] if len(active) < len(history.active_ports) else []
-    )
+    has_fewer = len(active) < len(history.active_ports)
+    gone = [port for port in history.active_ports if has_fewer and port not in active]
     losses = [f"{gpu_inventory.number} of {history.gpus} GPUs"] * (gpu_inventory.number < history.gpus)
     losses += [f"{listed(gone)} no longer active"] * bool(gone)
     if losses:
@@ -147,3 +146,28 @@ def kernel_errors(hardware_log: HardwareLog, history: Fact[History]) -> Finding:
 def _is_from_before_the_boot(error: HardwareError) -> bool:
     """The kernel numbers the errors that happen under it, as in `{1}[Hardware Error]`."""
     return "event severity" in error.last_line and "}[Hardware Error]" not in error.last_line
+
+
+@check("node.host_snapshot", blame="job")
+def host_snapshot(host: Snapshot, machine: Machine, same_host: Fact[Snapshot]) -> Finding:
+    """The host's snapshot is of this machine, since it last booted.
+
+    A container shares its host's boot id. With another one, the differences are still listed, but none is held
+    against the container.
+    """
+    if isinstance(same_host, Failed):
+        return unknown(same_host.failed)
+    if isinstance(same_host, Snapshot):
+        return ok(f"the host's snapshot is of this boot of {host.machine.hostname}")
+    if host.time >= machine.boot_time:
+        source = "another machine"
+    elif host.machine.hostname == machine.hostname:
+        source = "an earlier boot"
+    else:
+        source = "another machine or an earlier boot"
+    return warn(
+        f"the host's snapshot is from {source}",
+        f"{host.machine.hostname}, boot {host.machine.boot_id}",
+        f"boot {machine.boot_id}",
+        fixes=[Advice("On this host, outside the container: preflight snapshot -o host.json")],
+    )
