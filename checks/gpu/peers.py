@@ -86,16 +86,13 @@ def acs(pci: Pci, job_gpus: JobGpus, shape: Shape, fabric: Fact[Fabric], setting
     slows or hangs it. Only the redirect bits count, and only on bridges between such a pair. Virtual machines
     need ACS. Reading it needs CAP_SYS_ADMIN.
     """
-    pairs = [
-        pair
-        for pair in _pcie_pairs(pci, job_gpus, shape, fabric, settings)
-        if set(pair[0].bridges) & set(pair[1].bridges)
-    ]
+    paths = [(set(a.bridges), set(b.bridges)) for a, b in _pcie_pairs(pci, job_gpus, shape, fabric, settings)]
+    pairs = [(first, second) for first, second in paths if first & second]
     if pci.virtual_machine or not pairs:
         return skip("a virtual machine needs ACS" if pairs else "no traffic of the job crosses a PCIe switch")
     if pci.acs_redirects is None:
         return unknown("reading ACS needs CAP_SYS_ADMIN on the host")
-    between = {bridge for first, second in pairs for bridge in set(first.bridges) ^ set(second.bridges)}
+    between = {bridge for first, second in pairs for bridge in first ^ second}
     redirecting = sorted(between & set(pci.acs_redirects))
     if not redirecting:
         return ok("no bridge between the job's devices redirects")

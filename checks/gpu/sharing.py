@@ -56,11 +56,8 @@ def memory(job_gpus: JobGpus, policy: Policy) -> Finding:
     measured = [gpu for gpu in job_gpus.taken or job_gpus.visible if gpu.memory_total and not gpu.partitioned]
     if not measured:
         return unknown("the GPUs do not tell their memory in use")
-    held = [
-        gpu
-        for gpu in measured
-        if (gpu.memory_used or 0) > max(policy.thresholds.gpu_memory_in_use, (gpu.memory_total or 0) // 20)
-    ]
+    allowed = policy.thresholds.gpu_memory_in_use
+    held = [gpu for gpu in measured if (gpu.memory_used or 0) > max(allowed, (gpu.memory_total or 0) // 20)]
     if not held:
         return ok("the GPUs' memory is free")
     holder = "another process"

@@ -70,13 +70,15 @@ def visible(
     needed = max(shape.gpus_asked, shape.ranks if shape.backend == "nccl" and not job.task_per_rank else 0)
     if len(seen.gpus) == total < needed:
         return skip("the job asks for more GPUs than there are, whatever CUDA_VISIBLE_DEVICES says")
-    is_misnumbered = False
+    expected = f"0 to {total - 1}"
     if seen.repeated or is_hiding:
         cause = "hides every GPU" if is_hiding else f"repeats {seen.repeated}"
     elif joined_up and seen.stopped_at is None:
         cause = f"has {joined_up[1]!r}, which is not a list with commas"
     else:
-        cause, is_misnumbered = f"has {seen.stopped_at!r}, which is none of the {total} here", True
+        cause = f"has {seen.stopped_at!r}, which is none of the {total} here"
+        if runtime.slurm or runtime.contained:
+            expected = "numbers from 0: the GPUs of a job or container are renumbered"
     fixes: list[Fix] = [
         SetVariable("CUDA_VISIBLE_DEVICES", _mended(setting, node_gpus, needed)),
         UnsetVariable("CUDA_VISIBLE_DEVICES"),
@@ -85,9 +87,7 @@ def visible(
     finding = (fail if is_short else warn)(
         f"CUDA will see {counted(len(seen.gpus), 'GPU')}",
         f"CUDA_VISIBLE_DEVICES={setting!r} {cause}",
-        "numbers from 0: the GPUs of a job or container are renumbered"
-        if is_misnumbered and (runtime.slurm or runtime.contained)
-        else f"0 to {total - 1}",
+        expected,
         fixes=fixes[::-1] if is_hiding else fixes,
     )
     is_sure = would_fit(total, job, shape, doubts) if seen.gpus else not is_hiding or shape.gpus_asked
@@ -149,16 +149,16 @@ def count(
             fixes = [UnsetVariable("CUDA_VISIBLE_DEVICES")]
         fixes.append(Advice("Run on a node with enough GPUs and their driver, or ask for fewer."))
         finding = fail("the job will not find its GPUs", observed, f"{shape.gpus_asked} or more", fixes=fixes)
-        return (
-            _already_asked(finding, container_spec, job) if container_spec and container_spec.requires_gpus else finding
-        )
+        return _already_asked(finding, container_spec, job)
     if outside and not installed and not shape.gpus and job.backend != "gloo" and job.gpus != 0:
         return warn("the container has none of the host's GPUs", observed, fixes=fixes, blame="container")
     return ok(observed) if shape.gpus else skip("no GPU is present or asked for")
 
 
-def _already_asked(finding: Finding, spec: ContainerSpec, job: Job) -> Finding:
+def _already_asked(finding: Finding, spec: ContainerSpec | None, job: Job) -> Finding:
     """Where the container has asked for its GPUs, asking again mends nothing."""
+    if not (spec and spec.requires_gpus):
+        return finding
     if spec.host_gpus and spec.unknown_gpus:
         return fail(
             "the container will not start, since it names a GPU that the host lacks",
@@ -187,11 +187,8 @@ def mig(
     """
     split = [gpu for gpu in job_gpus.visible if gpu.partitioned]
     if not split:
-        return (
-            skip("the GPUs have no MIG")
-            if all(gpu.partitioned is None for gpu in job_gpus.visible)
-            else ok("MIG is off")
-        )
+        has_mig = any(gpu.partitioned is not None for gpu in job_gpus.visible)
+        return ok("MIG is off") if has_mig else skip("the GPUs have no MIG")
     if isinstance(cuda, Cuda) and (cuda.load_error or cuda.error not in (0, CUDA_NO_DEVICE)):
         return skip("CUDA does not start, for another reason than MIG")
     observed = f"MIG is on for {listed(split)}"

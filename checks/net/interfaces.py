@@ -291,8 +291,8 @@ def gloo_address(
         return unknown("Gloo finds no address")
     by_ip = {address.ip: address for address in network.addresses}
     flaws = {ip: "loopback" if is_loopback(ip) else ip in by_ip and flaw(by_ip[ip], known(routing)) for ip in gloo.ips}
-    ip, problem = next(((ip, problem) for ip, problem in flaws.items() if problem), (gloo.ips[0], None))
-    if not problem:
+    ip = next(filter(flaws.get, flaws), gloo.ips[0])
+    if not (problem := flaws[ip]):
         return ok(f"Gloo listens on {ip}")
     source = "GLOO_SOCKET_IFNAME" if gloo.by_name else f"the host name {getattr(own_name, 'name', '')}"
     best = best_interface(network, known(routing))

@@ -121,12 +121,8 @@ def selection(job_fabric: Fabric, settings: Settings) -> Finding:
     devices = {hca.device.name for hca in job_fabric.ports}
     exact = names._replace(exact=True)
     whole = names._replace(entries=tuple(entry for entry in names.entries if entry.name in devices))
-    swept = [
-        hca
-        for hca in (active if whole.entries else ())
-        if whole.selects(*hca.place) == hca.selected != exact.selects(*hca.place)
-    ]
-    if not swept:
+    swept = [hca for hca in active if whole.selects(*hca.place) == hca.selected != exact.selects(*hca.place)]
+    if not (swept and whole.entries):
         return ok(f"NCCL_IB_HCA selects {listed(job_fabric.wanted)}")
     return warn(
         f"NCCL_IB_HCA matches by prefix, and so {'drops' if names.excludes else 'takes'} more than it names",

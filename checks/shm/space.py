@@ -6,7 +6,7 @@ from preflight.facts.container import ContainerSpec
 from preflight.facts.node import Cgroup, Shm
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
-from preflight.findings.fixes import Advice, RaiseQuota, RaiseShm
+from preflight.findings.fixes import Advice, Fix, RaiseQuota, RaiseShm
 from preflight.findings.remedies import MOUNT_SHM
 from preflight.predict.nccl_shm import ShmNeed
 from preflight.predict.premises import NCCL, RANKS
@@ -30,10 +30,9 @@ def writable(shm: Shm | None, shape: Shape, shm_need: ShmNeed, container_spec: C
     """
     if shm and not shm.write_error:
         return ok("/dev/shm is writable")
-    remount = "mount -o remount,rw /dev/shm && chmod 1777 /dev/shm"
-    mend = remount if shm else MOUNT_SHM.text
     if shm and not shm.free:
         return skip("/dev/shm is full, which shm.size reports")
+    mend = "mount -o remount,rw /dev/shm && chmod 1777 /dev/shm" if shm else MOUNT_SHM.text
     return fail(
         "NCCL and DataLoader workers cannot create shared memory",
         f"/dev/shm: {shm.write_error}" if shm else "there is no /dev/shm",
@@ -63,18 +62,18 @@ def enough_space(shm: Shm, shape: Shape, shm_need: ShmNeed) -> Finding:
     """
     observed = f"{size(shm.size)}, {size(shm.free)} free"
     is_crowded = shm.size >= shm_need.comfortable
-    fixes = [RaiseShm(shm_need.comfortable + (shm.size - shm.free if is_crowded else 0))]
     tidy = [Advice("Remove what finished jobs left behind; `du -sh /dev/shm/*` shows it.")] * is_crowded
+    fixes: list[Fix] = [*tidy, RaiseShm(shm_need.comfortable + (shm.size - shm.free if is_crowded else 0))]
     expected = f"{size(shm_need.comfortable)} free"
     nccl_fits = shm_need.typical is not None and shm_need.typical <= shm.free
     is_tiny = shape.backend == "nccl" and shape.ranks > 1 and shm.free <= _RUNTIME_DEFAULT
     if (is_tiny and not nccl_fits) or shm.free < shm_need.least:
         least = f"; NCCL alone needs {size(shm_need.least)}" if shm_need.least else ""
         summary = 'NCCL will run out of /dev/shm: "Bus error" or "No space left on device"'
-        return fail(summary, observed, expected + least, fixes=[*tidy, *fixes])
+        return fail(summary, observed, expected + least, fixes=fixes)
     if not is_crowded or shm.free < _SLACK * shm_need.comfortable:
         summary = 'DataLoader workers or NCCL may run out of /dev/shm: "No space left on device"'
-        return warn(summary, observed, expected, fixes=[*tidy, *fixes])
+        return warn(summary, observed, expected, fixes=fixes)
     return ok(f"/dev/shm has {size(shm.free)} free")
 
 

@@ -35,9 +35,7 @@ def gpu_inventory(
             count = max(count, sum(device.driver == "nvidia" for device in pci.gpus))
         elif gpus:
             return Failed("the node's GPUs cannot be counted from here, since the PCI bus is hidden")
-    return GpuInventory(
-        count, tuple(sorted({gpu.name for gpu in gpus if gpu.name})), driver.version if driver else None
-    )
+    return GpuInventory(count, tuple(sorted({gpu.name for gpu in gpus if gpu.name})), driver and driver.version)
 
 
 def inventory_of(snapshot: Snapshot) -> Fact[GpuInventory]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from preflight.text.redaction import is_secret_name, redact
 
 _LONGEST = 200
+_NAME_KEY = r"""\bname["']?: *["']?(\w{1,80})"""
 
 
 def quoted_line(lines: Sequence[str], number: int) -> str:
@@ -18,10 +19,8 @@ def quoted_line(lines: Sequence[str], number: int) -> str:
     names = [named[1]] if named else []
     if re.match(r"""(- )?["']?value["']?:""", line):
         nearby = lines[number : number + 1] if line.startswith("-") else lines[max(0, number - 2) : number - 1]
-        names += re.findall(r"""\bname["']?: *["']?(\w{1,80})""", " ".join(nearby))
-    if any(map(is_secret_name, names)):
-        return ""
-    if any(map(is_secret_name, re.findall(r"""\bname["']?: *["']?(\w{1,80})""", line))):
+        names += re.findall(_NAME_KEY, " ".join(nearby))
+    if any(map(is_secret_name, names + re.findall(_NAME_KEY, line))):
         return ""
     line = redact(line)
     return line if len(line) <= _LONGEST else line[:_LONGEST] + "…"

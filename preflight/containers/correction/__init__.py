@@ -43,14 +43,14 @@ def corrected(line: Line, reviewer: Reviewer, caller: Mapping[str, str], report:
     left = problems(kept)
     while len(tried) < _MOST_CHANGES:
         # Only a finding's first fix: the later ones give something up, as NCCL_IB_DISABLE=1 does.
-        firsts = [(result, (type(fix), fix)) for result in left.values() for fix in result.fixes[:1]]
-        result, untried = next((pair for pair in firsts if pair[1] not in tried), (None, None))
-        if result is None or untried is None:
+        untried = [(id, fix) for id in left for fix in left[id].fixes[:1] if (type(fix), fix) not in tried]
+        if not untried:
             break
-        tried.add(untried)
-        after = problems([*kept, untried[1]])
-        if result.id not in after or after[result.id].fixes[:1] != result.fixes[:1]:
-            kept, left = [*kept, untried[1]], after
+        id, fix = untried[0]
+        tried.add((type(fix), fix))
+        after = problems([*kept, fix])
+        if id not in after or after[id].fixes[:1] != (fix,):
+            kept, left = [*kept, fix], after
     for fix in list(kept):
         fewer = [each for each in kept if each is not fix]
         if problems(fewer) == left:

@@ -66,7 +66,7 @@ def _local_pid(container: Field) -> int | None:
     return pid if pid and identity and any(identity in trace for trace in traces) else None
 
 
-def config_of(pid: int, inspected: Container | None = None) -> Container:
+def config_of(pid: int, inspected: Container | None) -> Container:
     """What the process was given. Its engine's own account, where there is one, tells what /proc cannot."""
     host, inside = Root(), Root(f"/proc/{pid}/root")
     try:
@@ -112,9 +112,8 @@ def _gpus(nodes: list[str], host: Root) -> Gpus | None:
     """A node's minor number need not be its GPU's index."""
     uuids = {}
     for address in host.names("/proc/driver/nvidia/gpus"):
-        fields = dict(
-            re.findall(r"^(.+?):\s*(\S+)$", host.text(f"/proc/driver/nvidia/gpus/{address}/information"), re.M)
-        )
+        information = host.text(f"/proc/driver/nvidia/gpus/{address}/information")
+        fields = dict(re.findall(r"^(.+?):\s*(\S+)$", information, re.M))
         uuids[fields.get("Device Minor")] = fields.get("GPU UUID", "")
     minors = [name[6:] for name in nodes if re.fullmatch("nvidia[0-9]+", name)]
     ids = tuple(uuid if "?" not in (uuid := uuids.get(minor, "?")) else minor for minor in minors)

@@ -44,9 +44,8 @@ def touch_hugepages(hugepages: HugePages) -> HugeTouch:
     """
     libc = ctypes.CDLL(None, use_errno=True)
     libc.shmat.restype = libc.mmap.restype = ctypes.c_void_p
-    length = ctypes.c_size_t(
-        max(1, min(hugepages.available, WORKER_HUGE_BYTES // hugepages.page_size)) * hugepages.page_size
-    )
+    pages = max(1, min(hugepages.available, WORKER_HUGE_BYTES // hugepages.page_size))
+    length = ctypes.c_size_t(pages * hugepages.page_size)
 
     sysv = "refused"
     segment = libc.shmget(_IPC_PRIVATE, length, _IPC_CREAT | _SHM_HUGETLB | 0o600)

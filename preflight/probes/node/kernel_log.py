@@ -80,9 +80,7 @@ def _read_lines(root: Root) -> Fact[list[str]]:
         lines = os.fsdecode(b"".join(_records(descriptor))).split("\n")
     finally:
         os.close(descriptor)
-    if not any(lines):
-        return Failed("the kernel log is hidden here (/dev/kmsg is empty)")
-    return lines
+    return lines if any(lines) else Failed("the kernel log is hidden here (/dev/kmsg is empty)")
 
 
 def _records(descriptor: int) -> Iterator[bytes]:

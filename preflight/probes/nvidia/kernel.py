@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import re
@@ -38,8 +39,6 @@ def read_gpu_kernel(root: Root) -> GpuKernel:
 
 def _access_error(path: str) -> str:
     """Opening a GPU's node starts the GPU, which can take seconds. access(2) also asks the device cgroup."""
-    import ctypes
-
     libc = ctypes.CDLL(None, use_errno=True)
     return errno.errorcode[ctypes.get_errno()] if libc.access(os.fsencode(path), os.R_OK | os.W_OK) else ""
 

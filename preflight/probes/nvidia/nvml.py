@@ -137,16 +137,13 @@ class _Device(_Queries):
         return None if fields is None or fields[0].nvmlReturn else int(fields[0].value.uiVal)
 
     def _lasting_clock_events(self) -> int | None:
-        def sample() -> int | None:
-            events: int | None = self._ask_either("CurrentClocksEventReasons", "CurrentClocksThrottleReasons")
-            return events
-
-        events = sample()
+        queries = ("CurrentClocksEventReasons", "CurrentClocksThrottleReasons")
+        events: int | None = self._ask_either(*queries)
         # The hardware flag also flickers during a change of clocks.
         for _ in range(3):
             if events and events & _SLOWDOWNS:
                 time.sleep(0.05)
-                events &= sample() or 0
+                events &= self._ask_either(*queries) or 0
         return events
 
     def _active_nvlinks(self) -> list[int] | None:
