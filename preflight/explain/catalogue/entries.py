@@ -45,7 +45,8 @@ class Cause:
         self.summary = summary
         self.fixes = all_of(*fixes).parts
         self.checks = tuple(checks.split())
-        self.command = command or (f"preflight check --only {','.join(self.checks)} -- LAUNCH…" if checks else None)
+        on_one_node = f"preflight check --only {','.join(self.checks)} -- LAUNCH…" if checks else None
+        self.command = command or (ACROSS_NODES if "cluster." in checks else on_one_node)
 
 
 class Role(IntEnum):

@@ -104,7 +104,6 @@ CAUSES = (
         "The log shows no step of training, so the job may have hung while it started.",
         "Run again with NCCL_DEBUG=INFO, and see where each rank stops.",
         checks="cluster.paths cluster.all_reduce",
-        command=ACROSS_NODES,
         ending=True,
     ),
     Cause(

@@ -1,6 +1,6 @@
 """NCCL's own copy and settings, and nodes that differ in them."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue, all_of
+from preflight.explain.catalogue.entries import Cause, Clue, all_of
 from preflight.findings.fixes import AddCapability, SetVariable, UnsetVariable
 from preflight.findings.stock_advice import stock_advice
 
@@ -46,7 +46,6 @@ CAUSES = (
         "NCCL takes different nodes for one, because they share NCCL_HOSTID, or a name and a boot id.",
         UnsetVariable("NCCL_HOSTID"),
         checks="nccl.values cluster.identity",
-        command=ACROSS_NODES,
     ),
     Cause(
         "nccl.unspecified",
@@ -59,35 +58,30 @@ CAUSES = (
         "The nodes run different versions of NCCL, which cannot talk to each other.",
         _SAME_SOFTWARE,
         checks="cluster.drift nccl.library",
-        command=ACROSS_NODES,
     ),
     Cause(
         "cluster.software",
         "The nodes run different versions of Python, Ray or MPI.",
         _SAME_SOFTWARE,
         checks="cluster.drift",
-        command=ACROSS_NODES,
     ),
     Cause(
         "cluster.transport",
         "The nodes did not choose the same network, so they hang or fail when they connect.",
         stock_advice("same", "the RDMA devices, the network plugin and the NCCL_* settings"),
         checks="cluster.drift rdma.devices nccl.network",
-        command=ACROSS_NODES,
     ),
     Cause(
         "cluster.adapters",
         "The nodes use different numbers or kinds of RDMA ports.",
         "Bring the missing ports up, or set NCCL_IB_HCA to the ports that every node has.",
         checks="cluster.drift rdma.ports rdma.selection",
-        command=ACROSS_NODES,
     ),
     Cause(
         "cluster.settings",
         "The ranks disagree on an NCCL setting or on the topology.",
         stock_advice("same", "the NCCL_* variables and nccl.conf"),
         checks="cluster.drift nccl.config",
-        command=ACROSS_NODES,
     ),
 )
 

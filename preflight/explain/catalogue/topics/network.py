@@ -34,7 +34,6 @@ CAUSES = (
         "Allow all TCP ports between the job's nodes, in each node's firewall and in any security group or network "
         "policy.",
         checks="cluster.paths net.firewall net.reach",
-        command=ACROSS_NODES,
     ),
     Cause(
         "net.container",
@@ -58,7 +57,6 @@ CAUSES = (
         "Add the nodes to DNS or to /etc/hosts on every node.",
         "Pass addresses: --master-addr, or --local-addr with the c10d rendezvous.",
         checks="cluster.names net.master net.hostname",
-        command=ACROSS_NODES,
     ),
     Cause(
         "net.numeric_name",
@@ -79,7 +77,6 @@ CAUSES = (
         "Small packets pass between nodes and large ones are lost: the MTU differs along the path.",
         "Set one MTU on every node and switch port of the path.",
         checks="cluster.paths",
-        command=ACROSS_NODES,
     ),
     Cause(
         "net.routing",
@@ -87,7 +84,6 @@ CAUSES = (
         SetVariable("NCCL_CROSS_NIC", "0"),
         "Give each interface its own subnet, or add policy routing.",
         checks="cluster.paths net.subnets net.nccl_sockets",
-        command=ACROSS_NODES,
     ),
     Cause(
         "net.intercepted",

@@ -42,7 +42,6 @@ CAUSES = (
         "Test the two ports with ib_write_bw; leave ports of another fabric out of NCCL_IB_HCA.",
         SetVariable("NCCL_CROSS_NIC", "0"),
         checks="cluster.rdma rdma.ports rdma.selection net.subnets",
-        command=ACROSS_NODES,
     ),
     Cause(
         "rdma.link",

@@ -1,6 +1,6 @@
 """UCX's choice of transports and devices."""
 
-from preflight.explain.catalogue.entries import ACROSS_NODES, Cause, Clue
+from preflight.explain.catalogue.entries import Cause, Clue
 from preflight.findings.fixes import SetVariable, UnsetVariable
 
 CAUSES = (
@@ -16,7 +16,6 @@ CAUSES = (
         "UCX's TCP transport uses every interface, and one of them does not lead to the other nodes.",
         "Set UCX_NET_DEVICES to the devices that do, as in: export UCX_NET_DEVICES=mlx5_0:1,eth0",
         checks="ucx.devices cluster.paths",
-        command=ACROSS_NODES,
     ),
     Cause(
         "ucx.transports",
