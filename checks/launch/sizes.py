@@ -29,9 +29,11 @@ def _world(job: Job, shape: Shape) -> tuple[int | None, str]:
             return (world, "each task may start ranks of its own") if job.nnodes > 1 else (None, "")
         is_guess = "nodes" in job.guessed and not (job.world_size and job.spread_by)
         return world, "the number of ranks is a guess" * is_guess
+    if job.launcher == "deepspeed" and (job.nnodes > 1 or job.world_size):
+        # Its nodes may differ in their slots.
+        return None if "nodes" in job.guessed else job.world_size, ""
     is_known = job.described_by != "variables" and not (shape.ranks_guessed or "nodes" in job.guessed or job.min_nodes)
-    is_even = job.launcher != "deepspeed" or job.nnodes == 1 or job.world_size
-    return job.world_size or job.nnodes * shape.ranks if is_known and is_even else None, ""
+    return job.nnodes * shape.ranks if is_known else None, ""
 
 
 def _product(numbers: Sequence[Number]) -> int:
@@ -43,7 +45,7 @@ def _times(numbers: Sequence[object]) -> str:
 
 
 def _write(number: Number, value: object) -> Advice:
-    return Advice(f"{number.key}{value}", place=f"at {number.at}" if number.at else "in the launch command")
+    return Advice(f"Write {number.key}{value} in place of {number.value}.")
 
 
 @check("launch.config", blame="job", decided_by="line", holds_on_any_host=True)
@@ -85,8 +87,10 @@ def slots(job: Job) -> Finding:
             f"{tasks}, and {counted(held.value, 'slot')} in {held.key}",
             fixes=[_write(tasks, held.value), Advice(f"Raise {held.key} to {tasks.value} slots in all.")],
         )
-        .unless(sizes.doubt)
+        .unless(sizes.doubt or (job.prepared_by and f"{job.prepared_by} may let it oversubscribe"))
         .at(tasks.at)
+        # Wherever mpirun would put the ranks, it counts their slots here.
+        ._replace(stands_alone=job.moved_by == "mpirun")
     )
 
 
@@ -139,8 +143,8 @@ def lightning(job: Job, shape: Shape, environment: Environment) -> Finding:
     nodes as `num_nodes`. Under torchrun their product must be the number of ranks. They are read from
     `--trainer.devices` and `trainer.devices=`; a script's own `--devices` only warns.
 
-    Why a failure is certain: `validate_settings` raises on each difference, in Lightning's `environments/slurm.py` and
-    `torchelastic.py`. A Slurm job that is named `bash` or `interactive` is left alone, as Lightning leaves it.
+    Why a failure is certain: Lightning raises on each difference, and on `--ntasks` alone (`environments/slurm.py` and
+    `torchelastic.py`). A Slurm job that is named `bash` or `interactive` is left alone, as Lightning leaves it.
     """
     sizes, variables = job.sizes.get("trainer"), environment.variables
     if not sizes or (_product(sizes.named("devices", "nodes")) == 1 and "devices" in sizes.numbers):
@@ -167,6 +171,10 @@ def lightning(job: Job, shape: Shape, environment: Environment) -> Finding:
             )
             finding = fail("Lightning will refuse the job", f"{number}, with Slurm's {flag}={has}", fixes=fixes)
             return finding.unless(sizes.doubt).at(None if fixes[0] is ask and flag in job.written else number.at)
+    if tasks and job.task_per_rank and not job.spread_by and "SLURM_NTASKS_PER_NODE" not in variables:
+        fix = LaunchFlag("--ntasks-per-node", str(tasks), "sbatch")
+        observed = "the job asks for its tasks without --ntasks-per-node"
+        return fail("Lightning will refuse the job", observed, fixes=[fix]).unless(sizes.doubt)
     return ok("Lightning's devices and nodes are Slurm's")
 
 

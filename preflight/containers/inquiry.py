@@ -59,6 +59,8 @@ class Inquiry:
 
     def _of_line(self, words: tuple[str, ...], live: bool) -> Report:
         line = read_line(words, self._caller)
+        if live and line.is_in_script:
+            raise InputError("--live needs the container's own line, without the shell around it")
         reviewer, inside = self._reviewer([line.config]), None
         if live and not line.config.refused:
             from preflight.containers.projection.live import take_live_snapshot, with_hosts_facts
@@ -67,7 +69,7 @@ class Inquiry:
             taken = take_live_snapshot(line, self._options.job.python, _passed_on(self._options, projected.job))
             reviewer, inside = reviewer.having_seen(taken, line.config), with_hosts_facts(taken, projected)
         report = reviewer.review(line.config, inside)
-        mended = corrected(line, reviewer, self._caller, report)
+        mended = None if line.is_in_script else corrected(line, reviewer, self._caller, report)
         return with_command(report, mended, self._caller) if mended else report
 
     def of_running(self, name: str | None, pid: int | None) -> Report:

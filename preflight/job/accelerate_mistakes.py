@@ -23,6 +23,12 @@ _THROUGH_TORCHRUN = ("MULTI_GPU", "FSDP", "MEGATRON_LM")
 _TYPES = (*_THROUGH_TORCHRUN, "DEEPSPEED", "MULTI_CPU")
 
 
+def is_config(file: ConfigFile) -> bool:
+    """Other tools keep some of these keys among many of their own."""
+    own = set(file.keys) & set(KEYS)
+    return bool(own & {"distributed_type", "compute_environment", "num_machines"}) and 2 * len(own) > len(file.keys)
+
+
 def of_the_file(file: ConfigFile) -> Iterator[Mistake]:
     """Releases add keys and kinds of hardware, so only a slip of the pen is held against the file."""
     slips = {key: right for key in file.keys[:100] if key not in KEYS and (right := nearest(key[:40], KEYS))}

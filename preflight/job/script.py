@@ -74,7 +74,7 @@ def _is_tried_again(found: Command, later: list[tuple[str, str, bool]]) -> bool:
 
 
 def _likeness_to_a_job(command: Command) -> tuple[bool, bool]:
-    return bool(command.python or command.moved_by), bool(command.spread)
+    return bool(command.python or command.moved_by or command.program in ("vllm", "sglang")), bool(command.spread)
 
 
 def _one_command(line: str, command: Command, local: dict[str, str], follow_words: Follow) -> Command:

@@ -89,6 +89,9 @@ def read(command: Command, arguments: Arguments, words: Sequence[str]) -> Iterat
         yield "model", sizes._replace(is_whole=sizes.is_whole and not has_others)
     elif (sizes := arguments.sizes("torchtitan", _TORCHTITAN)).numbers:
         yield "model", sizes._replace(is_whole=False)
+    if command.variables.get("SLURM_JOB_NAME") in ("bash", "interactive") and not command.launcher:
+        # Lightning then ignores Slurm.
+        return
     if (sizes := arguments.sizes("Lightning", _LIGHTNING)).numbers:
         yield "trainer", sizes
     elif (sizes := arguments.sizes("Lightning", _LIKE_LIGHTNING)).numbers and arguments.matching("devices|strategy"):

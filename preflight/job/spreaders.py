@@ -35,10 +35,12 @@ def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Jo
         ranks = ranks or (positive(mapped[1]) if mapped else None)
         hosts = tuple(dict.fromkeys(each.partition(":")[0] for each in ",".join(given.values("host")).split(",")))
         nodes = -(-tasks // ranks) if tasks and ranks else len(hosts)
-        # Without hosts of its own, mpirun takes the allocation's.
-        nodes = nodes if given.every("host", "hostfile") or ranks else allocated_nodes(variables) or 1
+        allocated, slots = allocated_nodes(variables), positive(variables.get("SLURM_NTASKS"))
+        if allocated and slots and not (given.every("host", "hostfile") or (tasks and ranks)):
+            # Without hosts of its own, mpirun fills the allocation's, one after another.
+            nodes = min(allocated, -(-(tasks or slots) * allocated // slots))
     nodes = min(nodes, tasks or nodes)
-    ranks = ranks or (tasks and -(-tasks // nodes))
+    ranks = ranks or (None if given.every("hostfile") else tasks and -(-tasks // nodes))
     launcher = "slurm" if spreader == "srun" else "mpi"
     return Job(
         launcher,

@@ -28,10 +28,13 @@ _LAUNCHERS = {
 }
 SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
 _SPREADERS = {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "mpirun.openmpi", "orterun", "prterun"}
+CONTAINERS = {name: name for name in ("docker", "podman", "nerdctl", "apptainer")}
+CONTAINERS |= {"nvidia-docker": "docker", "singularity": "apptainer", "podman-hpc": "podman"}
 _MOVING = {
-    *("docker", "podman", "nerdctl", "apptainer", "singularity", "enroot", "shifter", "podman-hpc", "ch-run"),
+    *CONTAINERS,
+    *("enroot", "shifter", "ch-run"),
     *("ssh", "pdsh", "su", "runuser", "gosu", "sbatch", "salloc", "kubectl", "unshare", "nsenter", "chroot"),
-    *("nvidia-docker", "horovodrun", "jsrun", "aprun", "systemd-run"),
+    *("horovodrun", "jsrun", "aprun", "systemd-run"),
 }
 _MEMORY_POLICIES = ("membind", "interleave", "weighted-interleave", "preferred", "preferred-many", "localalloc")
 _PYTHON = r"python[0-9.]*t?"
@@ -70,12 +73,12 @@ def _follow(words: list[str], command: Command, depth: int) -> Command:
         return command._replace(moved_by=name)
     if name.endswith((".sh", ".bash")) or UNKNOWN in name:
         return command._replace(prepared_by="a shell script")
-    if not name.endswith(".py") and any(map(_is_program, rest)):
+    if not name.endswith(".py") and any(map(is_program, rest)):
         command = command._replace(prepared_by=command.prepared_by or "a wrapper that preflight does not know")
     return command._replace(program=words[0], program_arguments=tuple(rest))
 
 
-def _is_program(word: str) -> bool:
+def is_program(word: str) -> bool:
     name = os.path.basename(word)
     return "=" not in word and bool(name in _KNOWN or re.fullmatch(_PYTHON, name) or name.endswith((".sh", ".py")))
 
@@ -97,6 +100,11 @@ def take_off(words: list[str], command: Command) -> Step | None:
         return step._replace(rest=step.rest[operands:])
     if name in tables.PREPARING:
         return _prepare(name, rest, command)
+    if name in CONTAINERS:
+        from preflight.job import containers
+
+        entered = containers.enter(CONTAINERS[name], rest, command)
+        return Step(*entered) if entered else None
     return _READERS[name](rest, command) if name in _READERS else None
 
 
@@ -110,13 +118,13 @@ def _assign(words: list[str], command: Command) -> Step:
 
 def _options(name: str, words: list[str], table: Table, command: Command) -> Step:
     """A wrapper's own options. Where their end is in doubt, no word is read that may be the program's."""
-    given, end, guessed_at = table.parse(words, is_program=_is_program)
+    given, end, guessed_at = table.parse(words, is_program=is_program)
     rest = words[end:]
-    if guessed_at is not None and not any(map(_is_program, rest[:1])):
+    if guessed_at is not None and not any(map(is_program, rest[:1])):
         given, rest = Options(option for option in given if option.start < guessed_at), []
         command = command._replace(prepared_by=f"an option of {name} that preflight does not know")
     elif rest and rest[0].startswith(UNKNOWN):
-        rest = rest[next((at for at, word in enumerate(rest) if _is_program(word)), 0) :]
+        rest = rest[next((at for at, word in enumerate(rest) if is_program(word)), 0) :]
         command = command._replace(prepared_by=script.SUBSTITUTION)
     folder = given.text("chdir")
     return Step(given, rest, command._replace(folder=command.locate(folder)) if folder else command)
@@ -176,7 +184,7 @@ def _python(words: list[str], command: Command) -> Command:
     # -c and -m end Python's own options.
     end = next((at for at, word in enumerate(words) if re.match(r"-[bBdEiIOPqRsSuvx]*[cm]", word)), len(words))
     end += 2 if words[end : end + 1] and re.fullmatch(r"-[bBdEiIOPqRsSuvx]*[cm]", words[end]) else 1
-    given, at, guessed_at = tables.PYTHON.parse(words[:end], is_program=_is_program)
+    given, at, guessed_at = tables.PYTHON.parse(words[:end], is_program=is_program)
     changing = " ".join(f"-{name}" for name in "EIPsSx" if given.every(name))
     command = command._replace(module=given.text("m") or "", python_options=changing)
     if module := command.module:

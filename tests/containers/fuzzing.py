@@ -5,8 +5,7 @@ import json
 
 import yaml
 
-from preflight.containers.readers import flag_tables
-from preflight.job import tables
+from preflight.job import container_tables, tables
 from tests.containers.test_files import COMPOSE, INDEXED, POD, SPEC, TEMPLATE
 from tests.kit import REPOSITORY
 
@@ -18,10 +17,10 @@ TEXTS = [
 ]
 VALUES = [*TEXTS, None, 0, -1, 2.5, 1e308, True, [], {}, [[]], [None], [{}], ["a"], {"a": None}, {"name": {}}]
 STARTS = {
-    "docker run": flag_tables.ENGINE_TABLES["docker"][1],
-    "sudo podman run": flag_tables.ENGINE_TABLES["podman"][1],
-    "nerdctl run": flag_tables.ENGINE_TABLES["nerdctl"][1],
-    "apptainer exec": flag_tables.APPTAINER_EXEC,
+    "docker run": container_tables.ENGINE_TABLES["docker"][1],
+    "sudo podman run": container_tables.ENGINE_TABLES["podman"][1],
+    "nerdctl run": container_tables.ENGINE_TABLES["nerdctl"][1],
+    "apptainer exec": container_tables.APPTAINER_EXEC,
     "srun --container-image=i": tables.SRUN,
 }
 TELLING = """shm-size ipc gpus ulimit volume tmpfs mount device network env memory cpus cpu-quota cpu-period cpuset-cpus

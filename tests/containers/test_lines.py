@@ -58,7 +58,7 @@ def test_the_command_is_found_behind_the_image(start):
         ("srun -N2 hostname", "starts no container"),
         ("sudo", "starts no container"),
         ("mpirun -np 2 hostname", "starts no container"),
-        ("srun bash -c docker", "give the line in it"),
+        ("srun bash -c docker", "string starts no container"),
         ("docker run \u2013-ipc=host IMAGE", "a typographic dash"),
     ],
 )

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from preflight.containers.readers.env_file import read_literally
-from preflight.containers.readers.flag_tables import APPTAINER_EXEC, ENGINE_TABLES
 from preflight.engine.snapshots import load_snapshot
 from preflight.facts import known
+from preflight.job.container_tables import APPTAINER_EXEC, ENGINE_TABLES
 from preflight.text import MIB
 from preflight.text.errors import InputError
 from tests.kit import REPOSITORY

@@ -26,7 +26,7 @@ def behind_wrappers(config: Container, command: Command, srun: Options) -> Conta
     is_placed = srun.read("nodes", _least) or nodes > 1 or (is_sruns and allocated_nodes(command.variables))
     sure_ranks = ranks if srun.read("ntasks-per-node", units.natural) or is_placed else None
     # A lone task on a node may start ranks of its own.
-    guessed = ("nodes",) * (not is_sruns) + ("ranks",) * (sure_ranks in (None, 1))
+    guessed = config.guessed + ("nodes",) * (not is_sruns) + ("ranks",) * (sure_ranks in (None, 1))
     # Each task gets its own, and the caller's describe another step.
     variables = {name: value for name, value in config.variables.items() if not name.startswith("SLURM_")}
     if is_sruns and is_placed and ranks:

@@ -14,6 +14,7 @@ from preflight.containers.readers.engine_options import read_options
 from preflight.containers.readers.env_file import read_dotenv
 from preflight.containers.readers.inspection import device_request, is_long, option_of, with_colons
 from preflight.containers.readers.templates import line_of
+from preflight.containers.readers.unsettled import read_settled
 from preflight.containers.whole_job import references
 from preflight.containers.whole_job.service_names import ServiceNames, last_set, networks_of
 from preflight.facts.container import Workload
@@ -61,21 +62,6 @@ _OTHER_KEYS = """
     secrets stdin_open stop_grace_period stop_signal storage_opt sysctls tty ulimits use_api_socket uts volume_driver
     volumes working_dir
 """.split()
-# What is in doubt where an option's value is a variable that is not set here.
-_SETTING_OF = {
-    "shm-size": "shm",
-    "ipc": "shm",
-    "tmpfs": "shm",
-    "network": "network",
-    "memory": "memory",
-    "cpus": "cpus",
-    "pids-limit": "pids",
-    "ulimit": "memlock",
-    "cap-add": "memlock",
-    "device": "rdma",
-    "privileged": "rdma",
-    "runtime": "gpus",
-}
 _REFERENCE = r"\$(?:\$|(\w+)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})"
 _LONGEST_EXTENDS = 8
 
@@ -206,8 +192,7 @@ def _interpolate(text: str, variables: Mapping[str, str]) -> str:
 
 
 def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> Container:
-    options, doubts, missing = Options(), {}, []
-    guessed: tuple[str, ...] = ()
+    options, missing = Options(), []
     for service in lineage:
         for file in service.at("env_file").one_or_more():
             path = _beside(service, _interpolate(with_colons(file, "path"), variables))
@@ -217,16 +202,10 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
             options += (
                 Option("env", f"{key}={_interpolate(value, variables)}") for key, value in read_dotenv(path).items()
             )
-    for option in (option for service in lineage for option in _options(service)):
-        option = option._replace(value=_interpolate(option.value, variables))
-        if UNKNOWN not in option.value or option.name in ("env", "volume", "user", "hostname", "publish"):
-            options.append(option)
-        elif option.name == "gpus":
-            options.append(option._replace(value="all"))
-            guessed = ("gpus",)
-        elif option.name in _SETTING_OF:
-            doubts[_SETTING_OF[option.name]] = f"{option.origin.rpartition(': ')[2]} holds a variable that is not set"
-    config = read_options("docker", options, variables)
+    options += (
+        each._replace(value=_interpolate(each.value, variables)) for service in lineage for each in _options(service)
+    )
+    config = read_settled(options, lambda known: read_options("docker", known, variables))
     for resource in (each for service in lineage for each in _generic(service) if not _counts_gpus(each)):
         config = config.with_unfamiliar(resource.at("kind").text())
     parts = [last_set(lineage, key) for key in ("entrypoint", "command")]
@@ -237,9 +216,7 @@ def _service(name: str, lineage: list[Field], variables: Mapping[str, str]) -> C
     return config._replace(
         subject=config.subject._replace(name=part_of(line_of(lineage[-1]), name), dialect="compose"),
         command=tuple(command),
-        guessed=guessed,
         workload=Workload(unexpanded),
-        doubts={**config.doubts, **doubts},
         notes=(*notes, *(f"the env_file {file} is not here, so its variables are not known" for file in missing)),
         prepared_by="an env_file that is not here" * bool(missing),
     )

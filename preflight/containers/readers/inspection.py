@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from preflight.containers.config import Container
 from preflight.containers.readers import units
 from preflight.containers.readers.engine_options import read_options
-from preflight.containers.readers.flag_tables import ENGINE_TABLES
+from preflight.job.container_tables import ENGINE_TABLES
 from preflight.syntax.documents import Field
 from preflight.syntax.options import Option, Options, boolean
 from preflight.text.errors import InputError
