@@ -82,7 +82,7 @@ def gpu_speed(cluster: Cluster) -> Finding:
         cluster,
         ON_A_GPU,
         "a slow GPU will hold back every step",
-        Advice("See what holds its clocks down: nvidia-smi -q -d PERFORMANCE"),
+        stock_advice("slow gpu"),
     )
 
 

@@ -23,9 +23,11 @@ from preflight.cluster.messages import (
     TimeGpus,
 )
 from preflight.cluster.ranking import Heat, Ranking
+from preflight.cluster.rdma.rates import time_writes, working_ports
+from preflight.cluster.rdma.rounds import Rounds
 from preflight.cluster.targets import is_dialable
 from preflight.facts.cluster import ASK_FOR_A_TOKEN, Cluster, Rail, Trial
-from preflight.facts.speed import ALL_REDUCE, ON_A_GPU, TCP, Part, Speed
+from preflight.facts.speed import ALL_REDUCE, ON_A_GPU, RDMA, TCP, Part, Speed
 from preflight.job.hostlist import compress
 
 # A part is slow below this share of its peers' median. An all-reduce also depends on the processors, and varies more.
@@ -41,48 +43,57 @@ Peers = Sequence[tuple[int, Part]]
 
 class DeepHost:
     def __init__(
-        self, cluster: Cluster, seats: Sequence[Seat], ask: Callable[..., Awaitable[Any]], seconds: float
+        self, cluster: Cluster, seats: Sequence[Seat], ask: Callable[..., Awaitable[Any]], rdma: Rounds, seconds: float
     ) -> None:
         self._cluster, self._seats, self._ask, self._seconds = cluster, seats, ask, seconds
+        self._rdma = rdma
         self._host = [seat.addresses for seat in seats].index(None)
         self._on_gpus = all(
             each.backend == "nccl" and each.aspects.get("gpu.count", "0") != "0" for each in cluster.members
         )
         self._trials: list[Trial] = []
         self._speeds: list[Speed] = []
+        self._errors: dict[tuple[int, Part], str] = {}
         self._unmeasured: dict[str, str] = {}
 
     async def run(self) -> Cluster:
-        for (test, _, _), peers in self._groups().items():
-            await (self._rank_gpus if test in ON_A_GPU else self._rank_rail)(peers)
+        for peers in self._groups():
+            await (self._rank_gpus if peers[0][1].test in ON_A_GPU else self._rank_rail)(peers)
         untried = await self._all_reduce()
         return self._cluster._replace(
             trials=tuple(self._trials), untried=untried, speeds=tuple(self._speeds), unmeasured=self._unmeasured
         )
 
-    def _groups(self) -> dict[tuple[str, str, str], Peers]:
+    def _groups(self) -> list[Peers]:
+        offered = [
+            (place, part)
+            for place, seat in enumerate(self._seats)
+            for part in {part[:2]: part for part in seat.hello.parts[:_MOST_PARTS]}.values()
+            if part.test in (TCP, *ON_A_GPU)
+        ]
         groups: dict[tuple[str, str, str], dict[tuple[int, str], tuple[int, Part]]] = {}
-        for place, seat in enumerate(self._seats):
-            for part in {part[:2]: part for part in seat.hello.parts[:_MOST_PARTS]}.values():
-                if part.test in (TCP, *ON_A_GPU):
-                    # A node has one part on a rail, and so never two heats at once.
-                    key = place, part.name if part.test in ON_A_GPU else ""
-                    groups.setdefault((part.test, part.rail, part.like), {})[key] = place, part
-        return {key: list(peers.values()) for key, peers in groups.items()}
+        for place, part in (*offered, *working_ports(self._rdma.rails, self._cluster.writes)):
+            # A node has one part on a rail, and so never two heats at once.
+            key = place, part.name if part.test in ON_A_GPU else ""
+            groups.setdefault((part.test, part.rail, part.like), {})[key] = place, part
+        return [list(peers.values()) for peers in groups.values()]
 
     def _record(self, peers: Peers, ranking: Ranking) -> None:
         for number, outcome in sorted(ranking.outcomes().items()):
             place, part = peers[number]
             self._speeds.append(Speed(self._name(place), part.test, part.name[:_LONGEST_NAME], *outcome))
+            self._errors.pop(peers[number], None)
+        while self._errors:
+            (place, part), why = self._errors.popitem()
+            self._unmeasured[part.test] = f"{self._name(place)}, {part.name[:_LONGEST_NAME]}: {why[:300]}"
 
     def _name(self, place: int) -> str:
         return self._cluster.members[place].name
 
-    def _rate(self, place: int, part: Part, answer: Measured) -> float | None:
+    def _rate(self, answer: Measured, *ends: tuple[int, Part]) -> float | None:
         if 0 < answer.rate < _HIGHEST_RATE:
             return answer.rate
-        why = f"{self._name(place)}, {part.name[:_LONGEST_NAME]}: {answer.error[:300] or 'nothing arrived'}"
-        self._unmeasured.setdefault(part.test, why)
+        self._errors.update(dict.fromkeys(ends, answer.error or "nothing arrived"))
         return None
 
     async def _rank_gpus(self, peers: Peers) -> None:
@@ -95,7 +106,7 @@ class DeepHost:
             heard = {
                 (at, part): each for at, timed in zip(orders, answers) for part, each in zip(by_node[at], timed.each)
             }
-            return [self._rate(*peers[heat[0]], heard.get(peers[heat[0]], Measured())) for heat in heats]
+            return [self._rate(heard.get(peers[heat[0]], Measured()), peers[heat[0]]) for heat in heats]
 
         ranking = Ranking(measure, _SLOW_SHARE)
         await ranking.run([[(number,) for number in range(len(peers))]])
@@ -106,8 +117,8 @@ class DeepHost:
         async def both_ways(heat: Heat) -> float | None:
             # One after the other, or each would hold up the other's acknowledgements.
             first, second = (peers[number] for number in heat)
-            there = await self._send(first, second)
-            back = there and await self._send(second, first)
+            there = self._rate(await self._send(first, second), first, second)
+            back = there and self._rate(await self._send(second, first), first, second)
             return there and back and min(there, back)
 
         ranking = Ranking(lambda heats: asyncio.gather(*map(both_ways, heats)), _SLOW_SHARE)
@@ -118,7 +129,11 @@ class DeepHost:
             reached = {
                 (each.target, each.rail.address) for each in self._cluster.attempts or () if each.outcome == "ok"
             }
-            met = [number for number, (place, part) in enumerate(peers) if (place, part.address) in reached]
+            met = [
+                number
+                for number, (place, part) in enumerate(peers)
+                if part.test == RDMA or (place, part.address) in reached
+            ]
             partners = [number for number in met if peers[number][0] == self._host and len(met) <= _MOST_WITHOUT_PROOF]
             rounds = [[(guest, host)] for host in partners for guest in met if guest != host]
             if len(rounds) < len(peers) - 1:
@@ -127,16 +142,17 @@ class DeepHost:
         await ranking.retest(partners)
         self._record(peers, ranking)
 
-    async def _send(self, source: tuple[int, Part], target: tuple[int, Part]) -> float | None:
-        (sender, part), receiver = source, target[0]
-        if not self._cluster.knows_nodes and sender == self._host and part.address != self._met_by(receiver)[1]:
-            return self._rate(*target, Measured(error=ASK_FOR_A_TOKEN))
+    async def _send(self, source: tuple[int, Part], target: tuple[int, Part]) -> Measured:
+        (sender, part), (receiver, other) = source, target
+        if part.test == RDMA:
+            return await time_writes(self._rdma, (sender, int(part.address)), (receiver, int(other.address)))
+        met_by = self._seats[receiver].addresses
+        if not self._cluster.knows_nodes and met_by and part.address != met_by[1]:
+            return Measured(error=ASK_FOR_A_TOKEN)
         offer = await self._ask(sender, OfferTcp(), FoundPort, 0)
         order = TakeTcp(Target(Rail(part.rail, part.address), *offer))
-        return self._rate(*target, await self._ask(receiver, order, Measured, tcp_rate.SECONDS))
-
-    def _met_by(self, guest: int) -> tuple[str, str]:
-        return self._seats[guest].addresses or ("", "")
+        answer: Measured = await self._ask(receiver, order, Measured, tcp_rate.SECONDS)
+        return answer
 
     async def _all_reduce(self) -> str:
         """Why it could not be tried, if so."""

@@ -29,7 +29,7 @@ from preflight.cluster.rdma.addressing import refusal
 from preflight.cluster.rdma.rounds import Rounds
 from preflight.cluster.verdict import Arbiter
 from preflight.facts.cluster import UNTESTED, Attempt, Cluster, Gap, Rail
-from preflight.facts.rails import End, Write
+from preflight.facts.rails import End
 from preflight.job.hostlist import compress
 from preflight.predict.rails import Rails
 from preflight.text import natural
@@ -105,14 +105,15 @@ class Host:
         plan = PathPlan(self._cluster.members, [seat.addresses for seat in self._seats], self._lobby.trust.knows_nodes)
         attempts = tuple(Attempt(*probe, outcome) for probe, outcome in (await self._test_paths(plan)).items())
         self._cluster = self._cluster._replace(attempts=attempts)
+        rdma = self._rdma_rounds(plan)
         if any(member.rdma_ports for member in self._cluster.members):
-            writes = await self._test_rdma(plan)
+            writes = await rdma.run(hub=None if self._cluster.knows_nodes else self._own_place)
             self._cluster = self._cluster._replace(writes=writes)
         if any(hello.processes for hello in self._hellos):
             from preflight.cluster.deep_host import DeepHost
 
             untried = self._obstacle_to_trials()
-            deep = DeepHost(self._cluster, self._seats, self._ask, self._trial_seconds)
+            deep = DeepHost(self._cluster, self._seats, self._ask, rdma, self._trial_seconds)
             self._cluster = self._cluster._replace(untried=untried) if untried else await deep.run()
         return None
 
@@ -142,15 +143,14 @@ class Host:
                 pending += [probe for probe in plan.follow_ups(failed) if probe not in outcomes]
         return outcomes
 
-    async def _test_rdma(self, plan: PathPlan) -> tuple[Write, ...]:
+    def _rdma_rounds(self, plan: PathPlan) -> Rounds:
         rails, trust = Rails(self._cluster.members), self._lobby.trust
 
         def refused(source: End, target: End) -> str:
             met_by = "" if trust.knows_nodes else plan.met_by(source[0], target[0])
             return refusal(rails.ports[source], rails.ports[target].gid, trust, met_by)
 
-        rounds = Rounds(rails, lambda place, order: self._ask(place, order, Done, 0), self._paused_places, refused)
-        return await rounds.run(hub=None if trust.knows_nodes else self._own_place)
+        return Rounds(rails, lambda place, order: self._ask(place, order, Done, 0), self._paused_places, refused)
 
     async def _paused_places(self) -> set[int]:
         """Also waits for a node that is still paused."""

@@ -119,6 +119,8 @@ class Open(NamedTuple):
     """Closes a node's queue pairs, and makes one on each of these ports. Later orders have an item for each."""
 
     ports: tuple[int, ...]
+    # of a write, where it is to be timed
+    size: int = 0
 
 
 class Connect(NamedTuple):
@@ -130,13 +132,19 @@ class Verify(NamedTuple):
     seconds: tuple[float, ...]
 
 
-RDMA_ORDERS = (Open, Connect, Verify)
+class TimeWrites(NamedTuple):
+    # 0 for a queue pair that only receives
+    seconds: tuple[float, ...]
+
+
+RDMA_ORDERS = (Open, Connect, Verify, TimeWrites)
 
 
 class Step(NamedTuple):
     # as in facts.rails.Write
     outcome: str
     card: Optional[Card] = None
+    gigabits: float = 0
 
 
 class Done(NamedTuple):

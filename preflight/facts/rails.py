@@ -39,6 +39,7 @@ class NcclPort(NamedTuple):
     partition_index: int = 0
     # why the job may do without it
     doubt: str = ""
+    gigabits: int = 0
 
     def __str__(self) -> str:
         return f"{self.device}:{self.number}"

@@ -38,6 +38,7 @@ SENTENCES = {
     "and then on {}: ib_write_bw -d {} -i {} -S {} --pkey_index={} {}\n"
     "Check that both ports are cabled to one fabric, and that the partition of NCCL_IB_PKEY has both, with their MTU.",
     "rdma adapter": "To confirm, run `preflight cluster --deep` with {}, and then have that adapter replaced.",
+    "slow gpu": "See what holds its clocks down, on that node: nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE",
     "ask": "The report on {} gives the fix.",
     "firewall": "nft insert rule {} {} {} {} saddr {} tcp dport {} accept",
 }

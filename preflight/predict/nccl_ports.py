@@ -58,6 +58,7 @@ def nccl_ports(
             service_level=max(0, settings.integer("NCCL_IB_SL", 0)) & 0xFF,
             partition_index=settings.integer("NCCL_IB_PKEY", 0) & 0xFFFF,
             doubt=fabric.spared([hca]) or ("NCCL may pass over this slower port" if is_slower else unseen),
+            gigabits=round(hca.port.gbps or 0),
         )
         is_routable = is_roce and gid and not gids.is_link_local(gid)
         return port._replace(subnet=subnets.get((port.interface, port.ip), "")) if is_routable else port

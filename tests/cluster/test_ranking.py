@@ -3,14 +3,19 @@
 import asyncio
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from preflight.cluster import messages
 from preflight.cluster.deep_host import DeepHost
 from preflight.cluster.lobby import Seat
+from preflight.cluster.rdma.rounds import Rounds
 from preflight.facts.cluster import Cluster, Member
 from preflight.facts.speed import MULTIPLY, TCP, Part
+from preflight.predict.rails import Rails
+from tests.cluster.fabric import Fabric, dead, port
+from tests.cluster.fabric import members as fabric_members
 
 ETH0 = Part(TCP, "eth0", "", "gloo")
 
@@ -34,7 +39,9 @@ def survey(nodes, rate, like=lambda place: "same", parts=(ETH0,)):
         own = tuple(part._replace(like=like(place)) for part in parts)
         hello = messages.Hello(member, (), 0, "", 0, 0, processes=1, parts=own)
         seats.append(Seat(None, hello, None, ("", "") if place else None))
-    speeds = asyncio.run(DeepHost(Cluster(members), seats, ask, 1).run()).speeds
+    speeds = asyncio.run(
+        DeepHost(Cluster(members), seats, ask, Rounds(Rails(members), None, None, None), 1).run()
+    ).speeds
     return {(each.node, each.part) for each in speeds if each.is_slow}, speeds, orders
 
 
@@ -77,3 +84,22 @@ def test_a_thousand_noisy_nodes_work_no_more_than_a_few():
     named, _, orders = survey(1024, rate, parts=rails)
     assert named == bad
     assert max(orders.values()) <= max(survey(8, rate, parts=rails)[2].values())
+
+
+def test_a_slow_rdma_port_is_named_and_a_dead_one_is_not_timed():
+    fabric = Fabric(fabric_members(5, 2, partial(port, gigabits=400)), dead((0, 0)))
+    fabric.meet()
+
+    async def ask(node, order):
+        if not isinstance(order, messages.TimeWrites):
+            return fabric.answer(node, order)
+        link = (node, *fabric.opened[node]), *fabric.peers[node]
+        assert (0, 0) not in link
+        return messages.Done((messages.Step("ok", None, 230 if (3, 1) in link else 390),))
+
+    hellos = (messages.Hello(member, (), 0, "", 0, 0, processes=1) for member in fabric.members)
+    seats = [Seat(None, hello, None, ("", "") if place else None) for place, hello in enumerate(hellos)]
+    rounds = Rounds(Rails(fabric.members), ask, None, lambda *ends: "")
+    cluster = asyncio.run(DeepHost(fabric.cluster, seats, ask, rounds, 1).run())
+    assert [each[:3] for each in cluster.speeds if each.is_slow] == [("n3", "rdma", "mlx5_1:1")]
+    assert (len(cluster.speeds), cluster.unmeasured) == (9, {})

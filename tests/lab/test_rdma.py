@@ -127,3 +127,9 @@ def test_the_rate_is_that_of_the_bytes_that_arrive(guest):
 
 def test_nobody_writes_beyond_the_registered_pages(guest):
     assert "remote access error" in json.loads(guest.output("pair"))["beyond"]
+
+
+def test_deep_times_the_writes_on_each_port(guest):
+    speeds = guest.report("unusual1")["cluster"]["speeds"]
+    assert sorted(each["part"] for each in speeds) == [f"n{node}_{rail}:1" for node in (1, 2) for rail in (1, 3, 4)]
+    assert all(each["test"] == "rdma" and each["rate"] > 0 for each in speeds)

@@ -28,13 +28,13 @@ class Rounds:
         refusal: Callable[[End, End], str],
     ) -> None:
         """`refusal` says why the first port may not write to the second, if it may not."""
-        self._rails, self._ask, self._paused_places, self._refusal = rails, ask, paused_places, refusal
+        self.rails, self._ask, self._paused_places, self.refusal = rails, ask, paused_places, refusal
 
     async def run(self, hub: int | None) -> tuple[Write, ...]:
         writes: list[Write] = []
         for number in range(_MOST_ROUNDS):
-            links = self._rails.next_round(writes, hub)
-            refused = {link: why for link in links if (why := self._refusal(*link) or self._refusal(*link[::-1]))}
+            links = self.rails.next_round(writes, hub)
+            refused = {link: why for link in links if (why := self.refusal(*link) or self.refusal(*link[::-1]))}
             tried = await self._round([link for link in links if link not in refused], number)
             writes += [*tried, *(Write(link, number, why) for link, why in refused.items())]
             # An error of our own calls would only come again.
@@ -42,15 +42,17 @@ class Rounds:
                 break
         return tuple(writes)
 
-    async def connect(self, links: Sequence[Link]) -> tuple[dict[Link, list[Step]], dict[Link, list[Step]]]:
+    async def connect(
+        self, links: Sequence[Link], opening: Callable[[Any], Open] = Open
+    ) -> tuple[dict[Link, list[Step]], dict[Link, list[Step]]]:
         """What came of opening, and then of connecting, each link's two queue pairs. They last until the next call."""
-        opened = await self.on_both_ends(links, Open, lambda link, side: link[side][1])
+        opened = await self.on_both_ends(links, opening, lambda link, side: link[side][1])
 
         def peer(link: Link, side: int) -> object:
             card = opened[link][1 - side].card
             # Only the address that the node gave at first was found fit to be dialled.
             is_open = card and opened[link][side].card
-            return card._replace(gid=self._rails.ports[link[1 - side]].gid) if card and is_open else None
+            return card._replace(gid=self.rails.ports[link[1 - side]].gid) if card and is_open else None
 
         return opened, await self.on_both_ends(links, Connect, peer)
 

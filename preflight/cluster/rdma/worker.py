@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any
 
 from preflight.cluster.channel import MEMBER_BYTES, Broken, Channel, pack, unpack
-from preflight.cluster.messages import RDMA_ORDERS, Card, Connect, Done, Open, Step
+from preflight.cluster.messages import RDMA_ORDERS, Card, Connect, Done, Open, Step, TimeWrites
 from preflight.facts.rails import OK, NcclPort
 from preflight.system.children import RESULT_DESCRIPTOR, Child
 
 # for one order, which takes 2 s where packets are lost
 _SECONDS = 15
 _MOST_PAIRS = 512
+_MOST_TIMED_BYTES = 1 << 22
 _UNICAST_LIDS = range(0xC000)
 
 
@@ -72,7 +73,7 @@ class Worker:
 def _serve(ports: Sequence[NcclPort], path: str, variables: Mapping[str, str]) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    from preflight.cluster.rdma.queue_pair import QueuePair
+    from preflight.cluster.rdma.queue_pair import LARGE_BYTES, QueuePair
     from preflight.cluster.rdma.verbs import Library
 
     # The providers have settings of their own.
@@ -83,8 +84,8 @@ def _serve(ports: Sequence[NcclPort], path: str, variables: Mapping[str, str]) -
     contexts = {name: threads.submit(lambda name: loading.result().open(name), name) for name in devices}
     pairs: dict[int, QueuePair] = {}
 
-    def opened(at: int, number: int) -> Step:
-        pairs[at] = QueuePair(loading.result(), contexts[ports[number].device].result(), ports[number])
+    def opened(size: int, at: int, number: int) -> Step:
+        pairs[at] = QueuePair(loading.result(), contexts[ports[number].device].result(), ports[number], size)
         return Step(OK, pairs[at].card)
 
     def connected(at: int, peer: Card | None) -> Step:
@@ -92,6 +93,9 @@ def _serve(ports: Sequence[NcclPort], path: str, variables: Mapping[str, str]) -
 
     def verified(at: int, seconds: float) -> Step:
         return Step(pairs[at].verify(seconds) if seconds else "it was not connected")
+
+    def timed(at: int, seconds: float) -> Step:
+        return Step(OK, None, pairs[at].gigabits(min(seconds, 1)) if seconds else 0)
 
     def side_by_side(work: Callable[[int, Any], Step], items: Iterable[Any]) -> Done:
         running = [threads.submit(work, *each) for each in zip(range(_MOST_PAIRS), items)]
@@ -103,11 +107,12 @@ def _serve(ports: Sequence[NcclPort], path: str, variables: Mapping[str, str]) -
             if isinstance(order, Open):
                 while pairs:
                     pairs.popitem()[1].close()
-                done = side_by_side(opened, order.ports)
+                share = _MOST_TIMED_BYTES // max(1, len(order.ports))
+                done = side_by_side(partial(opened, max(LARGE_BYTES, min(order.size, share))), order.ports)
             elif isinstance(order, Connect):
                 done = side_by_side(connected, order.peers)
             else:
-                done = side_by_side(verified, order.seconds)
+                done = side_by_side(timed if isinstance(order, TimeWrites) else verified, order.seconds)
             parent.sendall(pack(done))
 
 

@@ -42,7 +42,7 @@ done
 cable 3
 cable 4 10.4.1.2/24 10.4.2.2/24
 sleep 1
-meet unusual 2 1,3,4
+meet unusual 2 1,3,4 PREFLIGHT_DEEP=1
 rdma link delete n1_4
 rdma link delete n2_4
 ip -6 route del fe80::/64 dev e23
