@@ -14,7 +14,7 @@ ROWS = [re.findall(r"`(\w+)", row) for row in re.findall(r"^\| (`.*?) \|", TABLE
 LAYERS = {"__init__": -1} | {name: level for level, names in enumerate(reversed(ROWS)) for name in names}
 PURE_IMPORTS = {"__future__", "collections", "itertools", "math", "os.path", "re", "shlex", "socket", "typing", "zlib"}
 # for the parsers
-PURE_IMPORTS |= {"functools", "json", "yaml"}
+PURE_IMPORTS |= {"functools", "json", "yaml", "tree_sitter", "tree_sitter_bash", "contextlib", "fnmatch", "operator"}
 SOURCES = [*REPOSITORY.glob("preflight/**/*.py"), *REPOSITORY.glob("checks/**/*.py")]
 
 

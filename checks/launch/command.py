@@ -7,6 +7,7 @@ from preflight.facts.container import ContainerSpec
 from preflight.facts.job import Job
 from preflight.facts.network import Network, OwnName, Path, Port
 from preflight.facts.node import Environment, Process
+from preflight.facts.script import Script
 from preflight.facts.software import EntryScript, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, check
@@ -19,7 +20,7 @@ from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
 from .._shared import joined
-from ._workload import OF_THE_COMMAND, OF_THE_GPUS, OF_THE_MASTER, OF_THE_RANKS, of_the_workload
+from ._workload import OF_THE_COMMAND, OF_THE_GPUS, OF_THE_MASTER, OF_THE_RANKS, of_the_file
 
 # How the other launchers spell torchrun's flags.
 _SPELLINGS = {
@@ -46,18 +47,19 @@ def _unseen_torchrun(job: Job) -> str | bool:
 
 
 @check("launch.command", blame="job", decided_by="line", assumes=[SETTINGS], holds_on_any_host=True)
-def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
+def command(job: Job, container_spec: ContainerSpec | None, script: Script | None) -> Finding:
     """torchrun can read its options.
 
     An unset shell variable leaves `--nnodes=` or `--rdzv-endpoint=:29500` behind, and torchrun stops on it.
     An option that is not known here is reported only if it is a near miss, such as `--nproc-per-nodes`.
     In a manifest, `$NAME` stays as it is where no shell reads it, and so does a `$(NAME)` that the container lacks.
+    In a script, this warns of torchrun's options after the program's name, and of a line that has lost its backslash.
 
     Why a failure is certain: torch's `distributed/run.py` (its parser, `parse_min_max_nnodes` and
     `determine_local_world_size`) and `elastic/rendezvous/utils.py` raise on each of these values. Where only `PET_*`
     variables speak of torchrun and the command does not name it, this warns.
     """
-    if found := of_the_workload(container_spec, OF_THE_COMMAND):
+    if found := of_the_file(OF_THE_COMMAND, container_spec or script):
         return found
     if container_spec and container_spec.refused:
         fixes = [Advice("Leave out --shm-size.")]
@@ -76,20 +78,22 @@ def command(job: Job, container_spec: ContainerSpec | None) -> Finding:
 @check(
     "launch.ranks", blame="job", decided_by="line", after=["launch.command"], assumes=[TORCH], holds_on_any_host=True
 )
-def ranks(job: Job, container_spec: ContainerSpec | None) -> Finding:
+def ranks(job: Job, container_spec: ContainerSpec | None, script: Script | None) -> Finding:
     """The ranks fit the job's nodes.
 
     A node rank or `RANK` past the end never joins, and more nodes than Slurm granted never all arrive; either
     way the others wait until their timeout. Too small an allocation only warns, as several Slurm jobs may be
     joined, unless `--rdzv-id` is this job's own id. In a manifest or a Compose file, the pods or services
     are counted against `--nnodes`, each needs a rank of its own, and an MPIJob needs a slot for each of `-np`.
+    In a batch script, so are the nodes that srun starts the launcher on. There `--node-rank=$SLURM_NODEID` gives every
+    node 0, unless a shell inside the step fills it in.
 
     Why a failure is certain: in torch's `static_tcp_rendezvous.py` the store waits for the ranks below the world
     size and for no other; `run.py` puts a `--standalone` rendezvous on a random port of localhost; and c10d keeps
     each `--rdzv-id` apart. Numbers that a wrapper may still change only warn. Open MPI refuses more ranks than
     its hostfile has slots, unless it may oversubscribe.
     """
-    if found := of_the_workload(container_spec, OF_THE_RANKS):
+    if found := of_the_file(OF_THE_RANKS, container_spec or script):
         return found
     is_from_variables = job.described_by == "variables" or job.preceded_by
     may_change = bool(is_from_variables) and job.prepared_by and f"{job.prepared_by} may set other numbers"
@@ -137,7 +141,12 @@ def ranks(job: Job, container_spec: ContainerSpec | None) -> Finding:
     rests_on=["gpus"],
 )
 def gpus(
-    job: Job, shape: Shape, environment: Environment, node_gpus: NodeGpus, container_spec: ContainerSpec | None
+    job: Job,
+    shape: Shape,
+    environment: Environment,
+    node_gpus: NodeGpus,
+    container_spec: ContainerSpec | None,
+    script: Script | None,
 ) -> Finding:
     """Every NCCL rank has a GPU of its own.
 
@@ -161,25 +170,29 @@ def gpus(
         total = max(total, listed_gpus if "CUDA_VISIBLE_DEVICES" in variables else 0, job.allocated_gpus or 0)
         if is_bound and shape.ranks > total:
             return skip("each task is bound to its own GPUs, and the node's total cannot be seen")
-    if shape.ranks < total and (idle := of_the_workload(container_spec, OF_THE_GPUS)):
+    if shape.ranks < total and (idle := of_the_file(OF_THE_GPUS, container_spec or script)):
         return idle
     if shape.ranks <= total:
         return ok(f"{counted(shape.ranks, 'rank')} on {counted(total, 'GPU')}")
     per_flag = total * job.nnodes if job.launcher == "accelerate" else total
     host_has_enough = container_spec and container_spec.asks_for_gpus and container_spec.host_gpus >= shape.ranks
-    return fail(
-        'ranks will share a GPU: "Duplicate GPU detected" or "invalid device ordinal"',
-        f"{counted(shape.ranks, 'rank')} on this node, and {counted(total, 'GPU')} visible",
-        fixes=[
-            Advice(f"Start {total} tasks on each node.")
-            if job.task_per_rank
-            else _flag(job, "--nproc-per-node", per_flag),
-            *[PassGpus(shape.ranks)] * bool(host_has_enough),
-            Advice("For a job that uses Gloo, tell preflight so with --backend gloo."),
-        ],
-    ).unless(
-        (environment.variables.get("NCCL_MULTI_RANK_GPU_ENABLE", "0") != "0" and "NCCL is told to let ranks share")
-        or _unseen_torchrun(job)
+    return (
+        fail(
+            'ranks will share a GPU: "Duplicate GPU detected" or "invalid device ordinal"',
+            f"{counted(shape.ranks, 'rank')} on this node, and {counted(total, 'GPU')} visible",
+            fixes=[
+                Advice(f"Start {total} tasks on each node.")
+                if job.task_per_rank
+                else _flag(job, "--nproc-per-node", per_flag),
+                *[PassGpus(shape.ranks)] * bool(host_has_enough),
+                Advice("For a job that uses Gloo, tell preflight so with --backend gloo."),
+            ],
+        )
+        .at(job.task_per_rank and job.written.get("--ntasks-per-node"))
+        .unless(
+            (environment.variables.get("NCCL_MULTI_RANK_GPU_ENABLE", "0") != "0" and "NCCL is told to let ranks share")
+            or _unseen_torchrun(job)
+        )
     )
 
 
@@ -192,6 +205,7 @@ def master(
     own_name: Fact[OwnName],
     environment: Environment,
     container_spec: ContainerSpec | None,
+    script: Script | None,
 ) -> Finding:
     """The master's address means the same node to every node.
 
@@ -199,6 +213,7 @@ def master(
     host its own, which warns. c10d also decides who hosts by names alone: where the endpoint is this node's
     address but its name resolves to another (127.0.1.1), nobody listens and all hang, which fails.
     In a manifest, a pod's name needs its `subdomain`, a headless Service that selects it, and the cluster's DNS.
+    In a batch script, `$(hostname)` names the master only above srun; inside the step each node gets its own name.
 
     Why a failure is certain: in torch's `static_tcp_rendezvous.py` only rank 0 listens, and under c10d only a node
     that `_matches_machine_hostname` accepts; real torchrun hangs on both. Two launchers may share one machine, so a
@@ -207,7 +222,7 @@ def master(
     network the node's resolver (`getPodDNSType`). What a Service outside the files could mend only warns.
     """
     job = multi_node
-    if found := of_the_workload(container_spec, OF_THE_MASTER):
+    if found := of_the_file(OF_THE_MASTER, container_spec or script):
         return found
     if not job.master:
         return skip("the job names no master")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.facts.program import Imports
+from preflight.facts.script import Script
 from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
@@ -14,16 +15,23 @@ from preflight.job.scheduler import slurm_step, step_tasks, surplus_launchers
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 
+from ._workload import of_the_file
+
 _LIGHTNING = ("lightning", "pytorch_lightning")
 
 
 @check("launch.srun", blame="job")
-def srun(job: Job, environment: Environment) -> Finding:
+def srun(job: Job, environment: Environment, script: Script | None) -> Finding:
     """A batch script on several nodes starts its command with srun.
 
     The script runs once, on the first node. Without `srun` the other nodes stay idle, and a launcher that expects
     them waits until its timeout. A warning, since the script may start them in another way.
+
+    Why a failure is certain: only `lint` fails, where it has read the whole script, nothing in it reaches another
+    node, and the launcher waits for nodes at an address that no other job knows. Under real Slurm that hangs.
     """
+    if script:
+        return of_the_file({"no_srun": "only the first node will run the job"}, script) or ok("no srun is missing")
     variables = environment.variables
     nodes = positive(variables.get("SLURM_JOB_NUM_NODES", variables.get("SLURM_NNODES"))) or 1
     if nodes == 1 or not job.has_command or "SLURMD_NODENAME" not in variables:
@@ -41,7 +49,7 @@ def srun(job: Job, environment: Environment) -> Finding:
 
 
 @check("launch.tasks", blame="job", decided_by="step")
-def tasks(job: Job, environment: Environment) -> Finding:
+def tasks(job: Job, environment: Environment, script: Script | None) -> Finding:
     """A launcher that starts the ranks itself runs once on each node.
 
     torchrun and accelerate want `--ntasks-per-node=1`. With a task for each GPU, every task starts a whole set of
@@ -53,6 +61,8 @@ def tasks(job: Job, environment: Environment) -> Finding:
     the places, on whichever node, and the rest time out. A script may start the launcher in a node's first task
     alone, so behind a script that task only warns.
     """
+    if found := of_the_file({"crowded": f"{job.launcher} will be started several times on each node"}, script):
+        return found
     here = step_tasks(environment.variables)
     if not here or job.described_by != "command" or job.nnodes == 1:
         return skip("no multi-node launcher runs in a Slurm step")
@@ -88,12 +98,15 @@ def gpu_binding(job: Job, shape: Shape, environment: Environment) -> Finding:
 
 
 @check("launch.export", blame="job", decided_by="line")
-def export(job: Job) -> Finding:
-    """An srun that starts a container hands HOME and PATH on to it.
+def export(job: Job, script: Script | None) -> Finding:
+    """srun hands the job its variables.
 
     `--export=NAME=value` without `ALL` passes on nothing else, and enroot stops with `HOME: unbound variable`. A
-    warning, since a site may set both in a prolog.
+    warning, since a site may set both in a prolog. `lint` also warns where the tasks lose PATH or what the script
+    exports, as they do when srun inherits `#SBATCH --export=NONE`.
     """
+    if found := of_the_file({"dropped_variables": "the tasks will start without the script's environment"}, script):
+        return found
     if not job.container_lacks:
         return (
             ok("srun keeps no needed variable from a container")

@@ -16,6 +16,7 @@ BESIDE = {
     "baseline": Absent("no --baseline was given"),
     "cluster": Absent("no other node was met"),
     "container_spec": Absent("no container's config was given"),
+    "script": Absent("no script was given"),
 }
 # Annotations are read as text, since evaluating them would slow every run.
 _TAKES_ANYTHING = re.compile(r"\bFact\[|\bFailed\b")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from preflight.containers.readers.documents import label, read_text
+from preflight.containers.readers.documents import cleaned, label, read_as_saved
 from preflight.containers.readers.files import MOST_FILES, walk
 from preflight.containers.review.merging import worded
 from preflight.engine.options import Options
@@ -24,22 +24,24 @@ _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".batc
 def lint(paths: Sequence[str], options: Options) -> tuple[Report, Linter]:
     """One report for all. A file that cannot be read is named in it, and the others are still judged."""
     linter, reports, unreadable = Linter(options), [], []
+    saved: dict[str, str] = {}
     scripts: dict[str, str] = {}
     documents: dict[str, str] = {}
     for path in paths:
         try:
             for file in _files(path):
                 try:
-                    text = read_text(file)
+                    saved[file] = read_as_saved(file)
                 except InputError as error:
                     unreadable.append(_unreadable(label(file), error))
                 else:
+                    text = cleaned(saved[file])
                     (documents if _is_document(file, text) else scripts)[file] = text
         except InputError as error:
             unreadable.append(_unreadable(path, error))
-    for file, text in scripts.items():
+    for file in scripts:
         try:
-            reports += _of_script(file, text, linter)
+            reports += _of_script(file, saved[file], linter)
         except InputError as error:
             unreadable.append(_unreadable(label(file), error))
     if documents:
@@ -54,8 +56,14 @@ def lint(paths: Sequence[str], options: Options) -> tuple[Report, Linter]:
 
 
 def _of_script(file: str, text: str, linter: Linter) -> list[Report]:
-    """A report for each launch of a script, from `linter.of_job` or `linter.of_container`."""
-    raise InputError(f"{label(file)}: shell scripts are not read")
+    try:
+        from preflight.lint.script import judge_script
+    except ImportError as error:
+        if not (error.name or "").startswith("tree_sitter"):
+            raise
+        reason = "shell scripts need tree-sitter-bash, which the one-file bundle lacks; install preflight with pip"
+        raise InputError(f"{label(file)}: {reason}") from None
+    return judge_script(file, text, linter)
 
 
 def _files(path: str) -> Iterator[str]:

@@ -30,10 +30,18 @@ def substituted(pattern: str, expand: Callable[[re.Match[str]], str], text: str,
 
 
 def read_text(path: str) -> str:
-    text = read_limited("/dev/stdin" if path == "-" else path, LARGEST_FILE).decode("utf-8-sig", "replace")
+    return cleaned(read_as_saved(path))
+
+
+def cleaned(text: str) -> str:
+    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def read_as_saved(path: str) -> str:
+    text = read_limited("/dev/stdin" if path == "-" else path, LARGEST_FILE).decode("utf-8", "replace")
     if "\0" in text[:4]:
         raise InputError(f"{label(path)} is not UTF-8 text; save it as UTF-8")
-    return re.sub("\r\n?", "\n", text)
+    return text
 
 
 def label(path: str) -> str:

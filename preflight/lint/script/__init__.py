@@ -1,0 +1,178 @@
+"""Judges a shell script: each launch in it as a Job, and what only its text can tell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from preflight.containers.readers.documents import cleaned, label
+from preflight.facts.container import Flaw, Workload
+from preflight.facts.job import Job
+from preflight.facts.location import locations
+from preflight.facts.script import Script
+from preflight.findings import not_certain
+from preflight.findings.results import Report, Result
+from preflight.job.sbatch import Header
+from preflight.lint.judging import Linter
+from preflight.lint.script import variables
+from preflight.lint.script.follower import Follower
+from preflight.lint.script.launches import Launch, at_start, read_launch
+from preflight.lint.script.reading import follow
+from preflight.lint.script.shapes import Shapes
+from preflight.syntax.words import UNKNOWN, located
+from preflight.text.errors import InputError
+
+MOST_LAUNCHES = 200
+_MOST_FLAWS = 20
+
+
+def judge_script(file: str, raw: str, linter: Linter) -> list[Report]:
+    """`raw` has the file's own line ends."""
+    text = cleaned(raw)
+    header, shell = follow(file, text)
+    commands = read_commands(shell)
+    launches = list(paired(commands))
+    if len(launches) > MOST_LAUNCHES:
+        raise InputError(f"{label(file)} has more than the limit of {MOST_LAUNCHES} launches")
+    reports = [_of_launch(launch, first, commands, shell, text, linter) for launch, first in launches]
+    if not launches:
+        # A file of settings, which another script sources.
+        settings = {name: value for name, value in shell.exported().items() if UNKNOWN not in value}
+        reports.append(linter.of_job(Job(written=locations(**settings)), settings))
+    mistakes = [*_of_header(header, label(file), raw)] if header else []
+    mistakes += [Script(unset_variable=flaw) for flaw in variables.unset_variables(shell, commands, text)]
+    mistakes += [Script(stray_options=flaw) for flaw in _broken_lines(commands)]
+    for script in mistakes[:_MOST_FLAWS]:
+        report = linter.of_job(Job(), {}, script=script)
+        reports.append(
+            report._replace(results=tuple(each for each in report.results if each.is_problem and each.location))
+        )
+    if header and raw.startswith("\ufeff"):
+        note = f"{label(file)} begins with a byte-order mark, which sbatch refuses; save it as UTF-8 without one"
+        reports[0] = reports[0]._replace(notes=(*reports[0].notes, note))
+    return reports
+
+
+def read_commands(shell: Follower) -> list[Launch]:
+    """One for each different thing that is started; a loop may start the same many times."""
+    starts = {
+        (tuple(each.words), each.words[0].place, tuple(each.variables.items()), each.step and each.step.is_last): each
+        for each in shell.events
+    }
+    return [read_launch(start, order, shell) for order, start in enumerate(starts.values())]
+
+
+def paired(commands: Sequence[Launch]) -> Iterator[tuple[Launch, Launch | None]]:
+    """Each launch in its step's last task, with the same in the first, or in the one task that reaches it."""
+    launches = [
+        each for each in commands if each.command.launcher or each.is_python or each.start.step or each.job.spread_by
+    ]
+    firsts = {each.start.identity: each for each in launches if not each.start.is_last}
+    lasts = {each.start.identity for each in launches if each.start.is_last}
+    seen = set()
+    for each in launches:
+        is_new = (key := (each.start.identity, each.start.is_last, repr(each.job))) not in seen
+        seen.add(key)
+        if is_new and (each.start.is_last or each.start.identity not in lasts):
+            yield each, firsts.get(each.start.identity) if each.start.is_last else None
+
+
+def _of_launch(
+    launch: Launch, first: Launch | None, commands: Sequence[Launch], shell: Follower, text: str, linter: Linter
+) -> Report:
+    others = [each for each in commands if each.start.identity != launch.start.identity]
+    shapes = Shapes(launch, first, others, shell)
+    workload, script = shapes.mistakes()
+    is_cut_short = _is_followed_by_stray(launch, commands)
+    if is_cut_short:
+        workload, script = Workload(), Script()
+    is_muddled = (
+        is_cut_short
+        or script.stray_options
+        or script.no_srun
+        or shapes.has_surplus_tasks
+        or any(workload._replace(idle_gpus=None))
+    )
+    job, settings = _as_judged(launch, shapes, bool(is_muddled))
+    script = script._replace(
+        unexported_variable=variables.unexported(launch, text), dropped_variables=variables.dropped(launch, shell)
+    )
+    report = linter.of_job(job, settings, script=script._replace(workload=workload))
+    return report._replace(results=tuple(_with_doubt(result, launch, shapes) for result in report.results))
+
+
+def _as_judged(launch: Launch, shapes: Shapes, is_muddled: bool) -> tuple[Job, dict[str, str]]:
+    """The Job and its variables, with what Slurm will add to them."""
+    job, settings, gpus = launch.job, dict(launch.variables), shapes.layout.gpus_per_node
+    shown = settings.get("CUDA_VISIBLE_DEVICES")
+    if not (launch.command.launcher or launch.is_python):
+        gpus = None
+    elif shown and not gpus and not job.task_per_rank:
+        gpus = shown.count(",") + 1
+    elif gpus and job.task_per_rank and shapes.step and shapes.binds_tasks:
+        settings |= {"CUDA_VISIBLE_DEVICES": "0", "SLURM_GPU_BIND": "single:1"}
+    if launch.command.launcher and not shapes.has_surplus_tasks:
+        # The script has been followed into its tasks, so their number says no more.
+        settings.pop("SLURM_STEP_TASKS_PER_NODE", None)
+    if is_muddled or (not shapes.is_batch and launch.default_in()):
+        # Its cause has been named; or the script is run on each node, whose caller gives the rest.
+        job = job._replace(node_rank=None, master_addr=None)
+    job = job._replace(allocated_gpus=gpus, allocated_slots=None)
+    return job._replace(
+        gpus=job.gpus or (gpus and 1), guessed=tuple(each for each in job.guessed if each != "gpus")
+    ), settings
+
+
+def _with_doubt(result: Result, launch: Launch, shapes: Shapes) -> Result:
+    """What rests on a default, or on a way that the script may not take, is not certain."""
+    default = launch.default_in()
+    doubts = {
+        "the script may not get as far as this launch": launch.start.is_conditional,
+        f"{launch.start.unseen} may change the settings": launch.start.unseen,
+        f"{default} may be given another value": default and result.id.startswith("launch."),
+        "with --exclusive the job may get more GPUs": result.id == "launch.gpus"
+        and shapes.directives.every("exclusive"),
+        "the container has files and devices of its own": launch.start.moved_by and not result.id.startswith("launch."),
+    }
+    doubt = next((doubt for doubt, holds in doubts.items() if holds), "")
+    if not doubt or result.status != "fail":
+        return result
+    return result._replace(status="warn", summary=not_certain(result.summary, doubt), doubtful=True, doubt=doubt)
+
+
+def _is_stray(command: Launch) -> bool:
+    return bool(re.match(r"--[A-Za-z]| $", command.start.words[0]))
+
+
+def _is_followed_by_stray(launch: Launch, commands: Sequence[Launch]) -> bool:
+    return any(
+        each.start.identity == launch.start.identity and _is_stray(after) for each, after in zip(commands, commands[1:])
+    )
+
+
+def _broken_lines(commands: Sequence[Launch]) -> Iterator[Flaw]:
+    """A line of options that has lost the backslash above it is taken for a command."""
+    for before, after in zip(commands, commands[1:]):
+        if _is_stray(after) and (before.command.launcher or before.is_python or before.start.step):
+            word = after.start.words[0]
+            observed = f"the command ends above {word.partition('=')[0]}, which the shell then tries to run"
+            fix = "End each line of the command with a backslash, with no space, comment or empty line after it."
+            yield Flaw(observed, fix, at_start(word))
+
+
+def _of_header(header: Header, file: str, raw: str) -> Iterator[Script]:
+    if "\r\n" in raw:
+        at = located("", file, raw.count("\n", 0, raw.index("\r\n")) + 1)
+        yield Script(
+            refused=Flaw("the file has Windows line ends (CRLF)", "Save it with LF line ends, as dos2unix does.", at)
+        )
+    if not cleaned(raw).startswith("#!"):
+        doubt = "it may be a part of another script"
+        yield Script(
+            refused=Flaw("its first line is not #!", "Begin it with #!/bin/bash.", located("", file, 1), doubt)
+        )
+    for word, observed, fix in header.refused:
+        yield Script(refused=Flaw(observed, fix, word))
+    for line, observed, fix in header.ignored[:1]:
+        more = f", as do {len(header.ignored) - 1} more" * (len(header.ignored) > 1)
+        yield Script(ignored_directive=Flaw(observed + more, fix, line))

@@ -1,0 +1,176 @@
+"""Follows a script into its srun steps and its inner shells, and notes each command that may start a job."""
+
+from __future__ import annotations
+
+import os.path
+import re
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from preflight.job import sbatch, tables
+from preflight.job.command import Command
+from preflight.job.sbatch import Layout
+from preflight.job.wrappers import SHELLS, take_off
+from preflight.lint.script import cluster
+from preflight.syntax.bash.shell import Shell
+from preflight.syntax.bash.statements import Status
+from preflight.syntax.bash.text import Text, derived, is_known, written
+from preflight.syntax.bash.variables import ARGUMENTS, FOLDER, Variables, listing, plain
+from preflight.syntax.options import Options
+from preflight.syntax.words import UNKNOWN
+
+_HOUSEKEEPING = {
+    *"""echo printf cat ls cp mv rm ln mkdir touch chmod tee head tail wc cut awk sed grep tr sort seq expr date df du
+    hostname uname whoami which pwd env printenv nvidia-smi rocm-smi ibstat ibv_devinfo scontrol squeue sacct sinfo
+    scancel sleep wait kill pkill killall true dirname basename readlink realpath find tar rsync git pip pip3 wget curl
+    bc jq free ps ip getent nproc lscpu mktemp""".split()
+}
+_MOST_WRAPPERS = 32
+
+
+class Step(NamedTuple):
+    """An srun or mpirun that is on the way to a command."""
+
+    word: Text
+    options: Options
+    layout: Layout
+    number: int
+    # Two of its tasks are followed: the first and the last.
+    is_last: bool = False
+    # the script's variables that its tasks do not get, if it drops the environment
+    dropped: tuple[str, ...] | None = None
+
+
+class Start(NamedTuple):
+    words: list[Text]
+    variables: dict[str, Text]
+    # those that the shell has and does not export
+    unexported: dict[str, Text]
+    step: Step | None
+    folder: str
+    files: dict[str, Text]
+    is_conditional: bool
+    is_in_background: bool
+    # what may have set any variable before
+    unseen: str
+    # the command that takes it into a container or onto another machine
+    moved_by: str
+    # whether its step runs it with no shell between
+    is_direct: bool
+
+    @property
+    def is_last(self) -> bool:
+        return bool(self.step and self.step.is_last)
+
+    @property
+    def identity(self) -> object:
+        """The same in each task of a step."""
+        return self.step and self.step.number, self.words[0].place[:2]
+
+
+class Follower(Shell):
+    def __init__(self, variables: Variables, read: Callable[[str], Text | None], directives: Options | None) -> None:
+        """`directives` is None for a script that is not sbatch's."""
+        super().__init__(variables, read)
+        self.directives = directives
+        self.allocation = Layout(None, None, None, None) if directives is None else sbatch.allocation(directives)
+        self._step: Step | None = None
+        self._moved_by = ""
+        self._numbers = count(1)
+        self._step_of_shell: Step | None = None
+        # variables that an inner shell was not given, though the outer one had them
+        self.kept_back: set[str] = set()
+
+    def program(self, words: list[Text]) -> Status:
+        if answer := cluster.answer(words, self.exported(), self.allocation.nodes):
+            self.output.append(derived(answer, words[0]))
+            return True
+        if os.path.basename(words[0]) in _HOUSEKEEPING - {"env"}:
+            return super().program(words)
+        self.spend(len(self.variables) // 16, words[0].place)
+        outer = self._step, self._moved_by
+        self._through_wrappers(words, self.exported())
+        self._step, self._moved_by = outer
+        return None
+
+    def _through_wrappers(self, words: list[Text], variables: dict[str, Text]) -> None:
+        rest, command = words, Command(dict(variables))
+        for _ in range(_MOST_WRAPPERS):
+            taken = take_off(list(rest), command) if rest else None
+            if not taken:
+                break
+            name, wrapper = os.path.basename(rest[0]), rest[0]
+            inner = [cluster.as_text(word) for word in taken.rest]
+            if name == "srun":
+                return self._srun(wrapper, taken.options, inner, command, taken.command)
+            if taken.command.spread_by != command.spread_by:
+                self._step = Step(wrapper, taken.options, Layout(None, None, None, None), next(self._numbers))
+            rest, command = inner, taken.command
+        if rest and os.path.basename(rest[0]) in _HOUSEKEEPING:
+            answer = cluster.answer(rest, command.variables, self.allocation.nodes)
+            return self.output.append(derived(answer or UNKNOWN, rest[0]))
+        if script := rest and self._script(rest, command):
+            self._moved_by = command.moved_by or self._moved_by
+            return self._inner_shell(*script, command)
+        self.output.append(written(UNKNOWN))
+        self.start(words, variables)
+        return None
+
+    def start(self, words: list[Text], variables: dict[str, Text]) -> None:
+        own = {name: each.value for name, each in self.variables.items() if each.value and not each.is_exported}
+        self.spend(10 + len(self.files) // 16, words[0].place)
+        place = self._step, self.path("."), dict(self.files)
+        is_direct = self._step is not self._step_of_shell
+        way = bool(self.doubts), self.is_in_background, self.unseen, self._moved_by, is_direct
+        self.events.append(Start(words, variables, own, *place, *way))
+
+    def _srun(self, word: Text, given: Options, words: list[Text], before: Command, after: Command) -> None:
+        layout = sbatch.step(given, self.directives)
+        if not words or after.prepared_by not in (before.prepared_by, "srun"):
+            # Some of its options are not known.
+            layout = Layout(None, None, None, layout.gpus_per_node)
+        dropped = tuple(name for name in before.variables if name not in after.variables and name in self.assigned)
+        export = given.text("export") if given.every("export") else before.variables.get("SLURM_EXPORT_ENV", "ALL")
+        drops = is_known(export) and "ALL" not in export.upper().split(",")
+        self._moved_by = "srun" if any(option.name.startswith("container") for option in given) else self._moved_by
+        printed, number = [], next(self._numbers)
+        for is_last in (False, True) if layout.tasks != 1 else (False,):
+            own = cluster.node((layout.nodes and layout.nodes - 1) if is_last else 0)
+            if given.every("nodelist", "relative", "exclude"):
+                own = given.text("nodelist") if cluster.index_of(given.text("nodelist")) is not None else UNKNOWN
+            variables = {name: cluster.as_text(value) for name, value in after.variables.items()}
+            variables |= cluster.of_a_task(layout, is_last, own)
+            self._step = Step(word, given, layout, number, is_last, dropped if drops else None)
+            inner = words or [derived(UNKNOWN, word)]
+            printed.append(self.captured(lambda: self._through_wrappers(inner, variables)))  # noqa: B023
+        self.output.append(printed[0] if len(printed) == 1 else written(UNKNOWN))
+
+    def _script(self, words: list[Text], command: Command) -> tuple[Text, list[Text]] | None:
+        """The text that a shell is given, and its $0, $1 and so on."""
+        if os.path.basename(words[0]) not in SHELLS:
+            script = self.file(command.locate(words[0])) if "/" in words[0] or words[0].endswith(".sh") else None
+            is_shell = script and (re.match(r"#!.*\b(ba)?sh\b", script) or words[0].endswith(".sh"))
+            return (script, words) if script and is_shell else None
+        given, at, _ = tables.SHELL.parse(words[1:], is_program=lambda _: False)
+        operands = words[1 + at :]
+        if given.every("c"):
+            return (operands[0], operands[1:] or words[:1]) if operands and operands[0].strip(UNKNOWN) else None
+        if operands and not given.every("s"):
+            script = self.file(command.locate(operands[0]))
+            return (script, operands) if script else None
+        return (self.input, [words[0], *operands]) if self.input.strip(UNKNOWN) else None
+
+    def _inner_shell(self, script: Text, arguments: list[Text], command: Command) -> None:
+        def way() -> Status:
+            folder = self.path(command.folder)
+            self.kept_back.update(name for name, each in self.variables.items() if not each.is_exported)
+            self.variables = {name: plain(cluster.as_text(value), True) for name, value in command.variables.items()}
+            self.variables |= {ARGUMENTS: listing(arguments[1:]), FOLDER: plain(folder)}
+            self.variables |= dict.fromkeys(("0", "BASH_SOURCE"), plain(arguments[0]))
+            self.functions = {name: each for name, each in self.functions.items() if name in self.exported_functions}
+            return self.follow(script)
+
+        outer, self._step_of_shell = self._step_of_shell, self._step
+        self.apart(way)
+        self._step_of_shell = outer

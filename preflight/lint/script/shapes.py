@@ -1,0 +1,217 @@
+"""A launch against the nodes, tasks and GPUs that the script asks Slurm for."""
+
+from __future__ import annotations
+
+import os.path
+import re
+from collections.abc import Sequence
+
+from preflight.facts.container import Flaw, Workload
+from preflight.facts.script import Script
+from preflight.job import sbatch
+from preflight.job.options import positive
+from preflight.lint.script import cluster
+from preflight.lint.script.follower import Follower
+from preflight.lint.script.launches import Launch, at_start
+from preflight.predict.rendezvous import names_loopback
+from preflight.syntax.options import Options
+from preflight.syntax.words import UNKNOWN
+from preflight.text import counted
+
+_FIRST_NODE = 'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
+_FLAGS = {
+    "torchrun": ("--nnodes", "--node-rank"),
+    "accelerate": ("--num_machines", "--machine_rank"),
+    "deepspeed": ("--num_nodes", "--node_rank"),
+}
+_ONLY_TORCHRUNS = ("nnodes", "nproc-per-node", "rdzv-backend", "rdzv-endpoint", "standalone")
+_REACHING_OUT = ("ssh", "pdsh", "clush", "ray", "horovodrun", "sbatch", "parallel", "colossalai")
+
+
+class Shapes:
+    """`launch` is the step's last task, and `first` its first, if that one gets as far as the same command."""
+
+    def __init__(self, launch: Launch, first: Launch | None, others: Sequence[Launch], shell: Follower) -> None:
+        self.launch, self.first, self.others, self.job = launch, first, others, launch.job
+        self.directives, self.allocation = shell.directives or Options(), shell.allocation
+        self.is_batch, self.step = shell.directives is not None, launch.start.step
+        self.layout = self.step.layout if self.step else sbatch.Layout(1, 1, 1, self.allocation.gpus_per_node)
+        # deepspeed and mpirun start the other nodes themselves.
+        self.is_per_node = launch.command.launcher in _FLAGS and not self.job.spread_by
+        self.is_counted = self.is_per_node and "nodes" not in self.job.guessed
+        self.nodes_flag, self.rank_flag = _FLAGS.get(launch.command.launcher, ("", ""))
+
+    def mistakes(self) -> tuple[Workload, Script]:
+        """Of those that follow from one another, only the cause."""
+        if stray := self._stray_options():
+            return Workload(), Script(stray_options=stray)
+        if no_srun := self._no_srun():
+            return Workload(), Script(no_srun=no_srun)
+        if self.has_surplus_tasks:
+            return Workload(), Script()
+        script = Script(crowded=self._crowded())
+        workload = self._nodes() or Workload(shared_rank=self._shared_rank(), loopback_master=self._master())
+        return workload._replace(idle_gpus=None if script.crowded else self._idle_gpus()), script
+
+    @property
+    def has_surplus_tasks(self) -> bool:
+        is_crowded = self.first and (self.layout.tasks_per_node or 0) > 1
+        return bool(self.is_counted and is_crowded and 1 < self.job.nnodes < (self.layout.tasks or 0))
+
+    @property
+    def _is_alike_in_each_task(self) -> bool:
+        """Tasks that are given different arguments or GPUs are meant to be jobs of their own."""
+        both = [self.launch, self.first or self.launch]
+        return len({(*each.rest, each.variables.get("CUDA_VISIBLE_DEVICES")) for each in both}) == 1
+
+    def _stray_options(self) -> Flaw | None:
+        if self.launch.command.launcher != "torchrun" or not self.launch.rest[:1] or UNKNOWN in self.launch.rest[0]:
+            return None
+        for word in self.launch.rest[1:]:
+            name = word.partition("=")[0].replace("_", "-")
+            if name[:2] == "--" and name[2:] in _ONLY_TORCHRUNS and not self.launch.options.every(name[2:]):
+                if name == "--nnodes" and self.layout.nodes == 1 == self.allocation.nodes:
+                    continue
+                flag, script = word.partition("=")[0], os.path.basename(self.launch.rest[0])
+                observed = f"{flag} stands after {script}, and so goes to that script"
+                return Flaw(observed, f"Move torchrun's options ahead of {script}.", at_start(word))
+        return None
+
+    def _no_srun(self) -> Flaw | None:
+        nodes = self.allocation.nodes or 0
+        if self.step or nodes < 2 or self.job.spread_by or not (self.is_per_node or self.launch.is_python):
+            return None
+        for other in self.others:
+            is_spread = other.start.step or other.job.spread_by or UNKNOWN in other.start.words[0]
+            # A launcher that expects other nodes is not excused by the steps that prepare for it.
+            may_join = other.start.is_in_background or other.is_python or other.command.launcher
+            if (is_spread and (may_join or self.job.nnodes == 1)) or other.start.words[0] in _REACHING_OUT:
+                return None
+        if self.launch.start.unseen:
+            return None
+        # Of several Python programs, the last is taken for the job.
+        jobs = [other for other in self.others if other.is_python or other.command.launcher]
+        if not self.is_per_node and any(other.command.launcher or other.order > self.launch.order for other in jobs):
+            return None
+        waits = self.is_counted and self.job.least_nodes > 1
+        return Flaw(
+            f"the script runs on the first of its {nodes} nodes alone, and starts {self.launch.place} without srun",
+            f"Put {'srun --ntasks-per-node=1' if self.is_per_node else 'srun'} in front of {self.launch.place}.",
+            self.launch.place,
+            "" if waits and self._is_own_master else "the program may start the other nodes itself",
+        )
+
+    @property
+    def _is_own_master(self) -> bool:
+        """No other Slurm job knows where to find it."""
+        return names_loopback(self.job) or bool(re.fullmatch(r"node[0-9]+", self.job.master_addr or ""))
+
+    def _crowded(self) -> Flaw | None:
+        tasks = self.layout.tasks_per_node or 0
+        if not (self.is_counted and self.first and tasks > 1 and self.job.nnodes == 1 and self._is_alike_in_each_task):
+            return None
+        if self.job.nproc_per_node == "1" and self.job.rendezvous != "static":
+            return None
+        where = self.job.written.get("--ntasks-per-node")
+        return Flaw(
+            f"srun starts {tasks} tasks on each node, and each starts all of the node's ranks",
+            "Ask for one task on each node: --ntasks-per-node=1.",
+            self.launch.at("--ntasks-per-node") if where else self.launch.place,
+        )
+
+    def _nodes(self) -> Workload | None:
+        job, nodes, whole = self.job, self.layout.nodes, self.allocation
+        if not (self.is_counted and self.is_batch) or (job.rendezvous == "standalone" and job.nnodes > 1):
+            return None
+        fix, at = f"Write {self.nodes_flag}=$SLURM_NNODES.", self.launch.at("nnodes")
+        is_all = self.first and not self.launch.start.is_in_background
+        places = self.layout.tasks if is_all else whole.nodes and whole.tasks and max(whole.nodes, whole.tasks)
+        if places and job.least_nodes > places and not self.directives.every("array"):
+            asked = counted((nodes if is_all else whole.nodes) or 1, "node")
+            observed = f"{self.nodes_flag}={job.least_nodes}, and the script asks for {asked}"
+            doubt = "" if self._is_own_master else "the other nodes may be Slurm jobs of their own"
+            if not self.directives.every("nodes", "ntasks"):
+                fix, doubt = f"Add #SBATCH --nodes={job.least_nodes}.", "sbatch's command line may ask for more"
+            return Workload(too_few_nodes=Flaw(observed, fix, at, doubt))
+        if not (self.first and nodes and job.nnodes < nodes and self._is_alike_in_each_task):
+            return None
+        if (job.master_addr, job.identity) != (self.first.job.master_addr, self.first.job.identity) and job.nnodes > 1:
+            return None
+        said = (
+            f"{self.nodes_flag}={job.nnodes}" if "nnodes" in job.written else f"{job.launcher} has no {self.nodes_flag}"
+        )
+        flaw = Flaw(f"{said}, and srun starts it on {nodes} nodes", fix, at)
+        if job.rendezvous == "static" and job.nnodes > 1:
+            return Workload(too_many_nodes=flaw)
+        if job.nnodes > 1:
+            return Workload(too_many_nodes=flaw._replace(doubt="the others may be meant as spares"))
+        if job.rendezvous == "standalone":
+            options = "--nnodes=$SLURM_NNODES --rdzv-backend=c10d --rdzv-endpoint=$MASTER_ADDR:29400"
+            flaw = flaw._replace(fix=f"In place of --standalone, write {options}, with {_FIRST_NODE}.")
+        return Workload(separate_nodes=flaw._replace(doubt="each node may be meant to run a job of its own"))
+
+    def _shared_rank(self) -> Flaw | None:
+        job, word = self.job, self.launch.values.get("node_rank")
+        is_numbered = self.is_per_node and job.rendezvous == "static" and job.node_rank is not None
+        if not (is_numbered and self.first and job.node_rank == self.first.job.node_rank):
+            return None
+        if not (job.nnodes > 1 if self.is_counted else (self.layout.nodes or 0) > 1):
+            return None
+        in_task = f"srun bash -c '{job.launcher} … {self.rank_flag}=$SLURM_NODEID …'"
+        early = next((mark for mark in word.marks if mark.note == cluster.OF_THE_BATCH_SHELL), None) if word else None
+        if word and early:
+            observed = f"the batch shell fills in ${early.name} before srun starts, so every node gets 0"
+            fix = f"Leave it to each task's own shell, in single quotes or as \\${early.name}: {in_task}"
+            return Flaw(observed, fix, at_start(word))
+        said = f"{self.rank_flag}={job.node_rank}" if "node_rank" in job.written else f"there is no {self.rank_flag}"
+        fix = f"Give each node its own: {in_task}"
+        return Flaw(f"{said}, so every node gets {job.node_rank}", fix, self.launch.at("node_rank"))
+
+    def _master(self) -> Flaw | None:
+        job, first, at = self.job, self.first and self.first.job, self.launch.at("master_addr")
+        is_several = (self.layout.nodes or 0) > 1 and (job.nnodes > 1 or not self.is_counted)
+        if not (first and is_several and job.master_addr and (self.is_per_node or self.launch.is_python)):
+            return None
+        doubt = "" if self.is_counted else "the program may find its master in another way"
+        fix = f"Set {_FIRST_NODE} above srun, and give that as the master."
+        if names_loopback(job):
+            said = f"the master is {job.master_addr}" if "master_addr" in job.written else "no master is named"
+            return Flaw(f"{said}, so each of the {self.layout.nodes} nodes looks for it on itself", fix, at, doubt)
+        if self._is_own_master and first.master_addr == "node1" != job.master_addr:
+            return Flaw("each task works out the master for itself, and gets its own node", fix, at, doubt)
+        if self._is_own_master and job.master_addr != "node1" and job.rendezvous == "static" and first.node_rank == 0:
+            return Flaw("the master is not the first node, where node rank 0 listens", fix, at, doubt)
+        return None
+
+    def _idle_gpus(self) -> Flaw | None:
+        job, gpus = self.job, self.layout.gpus_per_node
+        ranks = positive(job.nproc_per_node) if "ranks" not in job.guessed else None
+        launchers = (self.layout.tasks_per_node if self.first else 1) if self.launch.command.launcher else 1
+        if not (ranks and gpus and launchers and ranks * launchers < gpus) or self.launch.start.is_in_background:
+            return None
+        if any(
+            other.command.launcher or (other.start.step and other.is_python) or other.start.is_in_background
+            for other in self.others
+        ):
+            return None
+        if self.launch.command.launcher:
+            flag = {"torchrun": "--nproc-per-node", "deepspeed": "--num_gpus"}.get(job.launcher)
+            fix = f"{flag}={gpus}" if flag else f"--num_processes={gpus * job.nnodes}"
+            at = self.launch.at("nproc_per_node")
+        elif self.launch.is_python and not self.given("gpus-per-task"):
+            fix, at = f"--ntasks-per-node={gpus}", self.launch.at("--ntasks-per-node")
+        else:
+            return None
+        observed = f"{counted(ranks * launchers, 'rank')} on each node, and the script asks for {gpus} GPUs there"
+        return Flaw(observed, f"Write {fix}, or ask for fewer GPUs.", at)
+
+    def given(self, name: str) -> str:
+        """An option of the step, or else of the job."""
+        return (self.step.options.text(name) if self.step else "") or self.directives.text(name)
+
+    @property
+    def binds_tasks(self) -> bool:
+        binding = self.given("gpu-bind").removeprefix("verbose,")
+        if binding or self.launch.variables.get("SLURM_GPU_BIND") == "none":
+            return binding.startswith(("single", "map_gpu", "per_task:1"))
+        return self.given("gpus-per-task").rpartition(":")[2] == "1" and not self.given("gres-flags")
