@@ -195,7 +195,11 @@ BARE = BARE.replace(
     '{name: PORT, value: "29500"}',
     '{name: MASTER_ADDR, value: train-0.train}\n        - {name: WORLD_SIZE, value: "2"}',
 )
-SOUND = [JOB, STATEFUL, PYTORCH, ELASTIC, JOB_SET, LEADER, VOLCANO, MPI, TRAIN_JOB, TENSORFLOW, COMPOSE, BARE]
+SERVER = STATEFUL.replace("torchrun", "python3 -m sglang.launch_server").replace("--nproc_per_node 8", "--tp 32")
+SERVER = SERVER.replace("node_rank", "node-rank").replace(
+    "master_addr $MASTER_ADDR", "dist-init-addr $MASTER_ADDR:5000"
+)
+SOUND = [SERVER, JOB, STATEFUL, PYTORCH, ELASTIC, JOB_SET, LEADER, VOLCANO, MPI, TRAIN_JOB, TENSORFLOW, COMPOSE, BARE]
 INDEX, PORT = "$(JOB_COMPLETION_INDEX)", '- {name: PORT, value: "29500"}'
 C10D = JOB.replace(f"--node-rank={INDEX}", "--rdzv-backend=c10d").replace("master-addr", "rdzv-endpoint")
 BY_VARIABLE = JOB.replace(INDEX, "$(R)").replace(PORT, f"{PORT}\n        - {{name: R, valueFrom: {{}}}}")
@@ -236,10 +240,16 @@ MISTAKES = [
     (STATEFUL, "${HOSTNAME##*-}", "0", "ranks!", "node_rank", "pod-index"),
     (STATEFUL, "${HOSTNAME##*-}", "$JOB_COMPLETION_INDEX", "command!", "node_rank", "pod-index"),
     (STATEFUL, "torchrun --nnodes 4", "N=4; torchrun --nnodes $(N)", "command!", "$(N)", "${N}"),
+    (STATEFUL.replace("nnodes 4", "nnodes $N"), "set -e", "N=2", "ranks!", "N=2", "--nnodes=4"),
     (STATEFUL, "node 8", "node 9", "gpus!", "node 9", "=8"),
     (STATEFUL, "serviceName: train", "serviceName: llm", "master!", "serviceName", "serviceName: train"),
     (STATEFUL, "train.ml", "train.default", "master!", "value: llm-0", "llm-0.train"),
     (STATEFUL, "kind: StatefulSet", "kind: Deployment", "master!", "replicas", "StatefulSet"),
+    (SERVER, "nnodes 4", "nnodes 8", "ranks!", "nnodes 8", "--nnodes=4"),
+    (SERVER, "${HOSTNAME##*-}", "0", "ranks!", "node-rank", "pod-index"),
+    (SERVER, "tp 32", "tp 64", "server!", "tp 64", "16 GPUs"),
+    (SERVER, "serviceName: train", "serviceName: llm", "master!", "serviceName", "serviceName: train"),
+    (MPI.replace('- "16"', '- "32"'), "Worker: 8", "Worker: 16", "gpus", "Worker: {", "slotsPerWorker: 8"),
     (PYTORCH, "torchrun,", "torchrun, --nnodes=8,", "ranks!", "nnodes", "`replicas` to 7"),
     (PYTORCH, "torchrun,", "torchrun, --nnodes=3,", "ranks!", "nnodes", "--nnodes=4"),
     (PYTORCH, "torchrun,", "torchrun, --nnodes=1, --standalone,", "ranks", "standalone", "Leave out"),
@@ -300,6 +310,10 @@ HARMLESS = [
     (STATEFUL, "${HOSTNAME##*-}", "$(hostname | tr -dc 0-9)"),
     (STATEFUL.replace("${HOSTNAME##*-}", "$R"), "set -e", "R=0\n          if test -f x; then R=1; fi"),
     (STATEFUL.replace("--node_rank ${HOSTNAME##*-}", "--tee 3"), "set -e", "source rank.sh"),
+    (STATEFUL.replace("${HOSTNAME##*-}", "0"), "set -e", 'if [ "$HOSTNAME" = llm-0 ]; then'),
+    (STATEFUL.replace("$MASTER_ADDR", "localhost"), "set -e", 'if [ "$HOSTNAME" = llm-0 ]; then'),
+    (STATEFUL.replace("${HOSTNAME##*-}", "$JOB_COMPLETION_INDEX"), "set -e", "JOB_COMPLETION_INDEX=${HOSTNAME##*-}"),
+    (LEADER.replace("torchrun, ", "serve], x: ["), "{spec: {", f"{{spec: {{{HOST_NETWORK}, "),
     (PYTORCH, "torchrun,", "torchrun, --nnodes=$(WORLD_SIZE), --node-rank=$(RANK), --master-addr=$(MASTER_ADDR),"),
     (PYTORCH, "torchrun,", "torchrun, --nnodes=4, --rdzv-backend=c10d, --rdzv-endpoint=bert-master-0.ns.svc:1,"),
     (PYTORCH, "command:", 'env: [{name: RANK, value: "0"}], command:'),
@@ -397,7 +411,7 @@ CASES = {
     "mpi-np64-16slots": ("ib", "launch.ranks!"),
     "mpi-ucx-tcp": ("ib", ""),
     "trainjob-runtimepatches": ("ib", ""),
-    "vllm-tp8-4gpus": ("ib", "launch.gpus!"),
+    "vllm-tp8-4gpus": ("ib", "launch.server!"),
 }
 
 

@@ -11,6 +11,7 @@ from preflight.facts.job import Job
 from preflight.job import read_job
 from preflight.job.options import positive
 from preflight.job.wrappers import unwrap
+from preflight.predict.rendezvous import names_loopback
 
 
 def without_preflight(command: Sequence[str]) -> Sequence[str]:
@@ -44,6 +45,9 @@ def read_container_job(config: Container) -> tuple[Job, dict[str, str]]:
     guessed = set(job.guessed)
     if not launch.launcher and (config.nodes or 1) == 1 and (named := _nodes_named(command, variables)):
         config = config._replace(nodes=named, guessed=(*config.guessed, "nodes"))
+    if "server" in job.sizes and "nodes" not in job.sizes["server"].numbers and "nodes" in config.guessed:
+        # Each replica is a server of its own.
+        config = config._replace(nodes=1)
     names_nodes = "PET_NNODES" in variables or any(word.startswith("--nnodes") for word in launch.arguments)
     is_settled = (job.nnodes > 1 or names_nodes or job.rendezvous == "standalone") and "nodes" not in guessed
     if config.nodes and config.nodes > 1 and not is_settled:
@@ -52,6 +56,8 @@ def read_container_job(config: Container) -> tuple[Job, dict[str, str]]:
         guessed = guessed | {"nodes"} if is_doubtful else guessed - {"nodes"}
         # Of one node, accelerate and deepspeed take the master to be this machine.
         is_own_master = job.rendezvous == "default" or (job.launcher in ("accelerate", "deepspeed") and job.nnodes == 1)
+        # A launch under a condition may be the first pod's alone.
+        is_own_master = is_own_master or (launch.is_conditional and names_loopback(job))
         job = job._replace(nnodes=config.nodes, min_nodes=None)
         if is_own_master:
             job = job._replace(rendezvous="", master_addr=None, master_port=None, node_rank=None)

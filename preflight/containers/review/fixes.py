@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from preflight.containers.config import ENGINES, Container
 from preflight.facts import known
 from preflight.facts.snapshot import Snapshot
@@ -13,6 +15,13 @@ def effective(fix: Fix, config: Container, host: Snapshot) -> Fix:
     limits = known(host.limits)
     if isinstance(fix, (SetVariable, UnsetVariable)):
         return _where_it_is_set(fix, config)
+    is_mpi_job = config.runtime == "kubernetes" and config.tasks_per_node
+    if (
+        is_mpi_job
+        and isinstance(fix, Advice)
+        and (tasks := re.fullmatch(r"Start (\d+) tasks on each node\.", fix.text))
+    ):
+        return Advice(f"Set `slotsPerWorker: {tasks[1]}`, and lower mpirun's -np to match.")
     if isinstance(fix, RaiseLimit) and config.runtime in ENGINES and config.rootless and limits:
         return _without_root(fix, getattr(limits, fix.resource).hard)
     return fix

@@ -19,7 +19,8 @@ def located(result: Result, config: Container) -> Result:
     flaws = [flaw.at for flaw in config.workload if flaw and flaw.observed == result.observed]
     words = (*flaws, *(word for fix in result.fixes for word in _changed_by(fix, config)))
     found = next(filter(None, map(_near, words)), None) or result.location
-    if result.id.startswith("launch.") and not flaws and (flag := re.match(r"--?[\w.-]+|[\w.]+=", result.observed)):
+    # In a script of several lines, it is the line with what was observed.
+    if not flaws and (flag := re.match(r"--?[\w.-]+|[\w.]+=", result.observed)):
         found = next(filter(None, map(_near, _in_command(config, flag[0]))), found)
     if not found and result.id.startswith("launch."):
         found = next(filter(None, map(location_of, config.command)), None)

@@ -16,7 +16,7 @@ from preflight.text import listed
 
 ELSEWHERE = "a Service that is not in these files may provide it"
 # Controllers, queues and charts add labels of these forms.
-_ADDED_LABEL = r".*/.*|controller-uid|(controller-revision|pod-template)-hash"
+_ADDED_LABEL = r"(?!app\.kubernetes\.io/).*/.*|controller-uid|(controller-revision|pod-template)-hash"
 
 
 class ClusterNames:
@@ -189,7 +189,7 @@ def _of_resolver(pod: Pod, name: str) -> Flaw | None:
     observed = f"the pod asks the node's resolver, which does not know {name}"
     if policy == "Default":
         return Flaw(observed, f"Set `dnsPolicy: ClusterFirst{'WithHostNet' * bool(is_on_host)}`.", policy)
-    if is_on_host and (policy or pod.naming.dns_policy) == "ClusterFirst":
+    if is_on_host and not pod.unseen and (policy or pod.naming.dns_policy) == "ClusterFirst":
         fix = "Set `dnsPolicy: ClusterFirstWithHostNet` in the pod's spec."
         return Flaw(f"with hostNetwork {observed}", fix, policy or network.text())
     return None

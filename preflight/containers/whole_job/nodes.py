@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from preflight.containers.config import Container
-from preflight.containers.projection.job import read_own_job
+from preflight.containers.projection.job import read_own_job, without_preflight
 from preflight.containers.whole_job.replicas import Master, Replicas
 from preflight.facts.container import Flaw
 from preflight.facts.job import Job
-from preflight.job.options import number
+from preflight.job.options import number, split_endpoint
+from preflight.job.sizes import Arguments
+from preflight.job.wrappers import unwrap
 from preflight.predict.rendezvous import names_loopback
 from preflight.syntax.words import part_of
 from preflight.text import counted
@@ -68,6 +70,10 @@ class Node(NamedTuple):
         )
 
     @property
+    def is_alone(self) -> bool:
+        return self.is_launcher and self.job.nnodes == 1 and "nodes" not in self.job.guessed and self.nodes.is_sure
+
+    @property
     def fixed_rank(self) -> int | None:
         is_fixed = self.job.rendezvous in ("static", "env") and self.rank.is_sure
         return self.job.node_rank if is_fixed else None
@@ -82,71 +88,96 @@ def as_whole_jobs(configs: Sequence[Container]) -> list[Container]:
 def _node(config: Container, replicas: Replicas) -> Node:
     job, variables = read_own_job(config)
     is_launcher = job.described_by == "command" and not (job.spread_by or job.moved_by or job.launcher == "deepspeed")
+    if "server" in job.sizes and job.sizes["server"].of("nodes") > 1:
+        job, is_launcher = _as_a_launcher(job, config), True
     nodes, rank, master = (_said(config, job, is_launcher, *each) for each in (_NODES, _RANK, _MASTER))
-    if is_launcher:
-        address = job.master_addr if master.is_sure else None
-    else:
-        variables = {**variables, **config.launcher_variables}
-        address = variables.get("MASTER_ADDR", replicas.master)
-        own = number(variables.get("NODE_RANK", variables.get("RANK")))
+    address = job.master_addr
+    if not is_launcher:
+        variables, script = {**variables, **config.launcher_variables}, " ".join(config.command)
+        is_used = config.is_training or replicas.master in script or "LWS_LEADER_ADDRESS" in script
+        address = variables.get("MASTER_ADDR", replicas.master * is_used)
+        own = None if job.prepared_by else number(variables.get("NODE_RANK", variables.get("RANK")))
         job = job._replace(rendezvous="env", node_rank=own, master_addr=address)
-    address = address if address and re.fullmatch(r"[\w.:-]{1,253}", address) else ""
+    address = address if address and master.is_sure and re.fullmatch(r"[\w.:-]{1,253}", address) else ""
     return Node(config, replicas, job, is_launcher, nodes, rank, master, address)
+
+
+def _as_a_launcher(server: Job, config: Container) -> Job:
+    """vLLM and SGLang gather their nodes as a static rendezvous does."""
+    command = unwrap(without_preflight(config.command), {**config.variables, **config.launcher_variables})
+    given = Arguments(command.program_arguments).values
+    named = (given[name] for name in ("master_addr", "dist_init_addr", "nccl_init_addr") if name in given)
+    address, port = split_endpoint(next(named, "")) or (None, None)
+    return server._replace(
+        nnodes=server.sizes["server"].of("nodes"),
+        guessed=("nodes",) * command.is_conditional,
+        rendezvous="static",
+        node_rank=number(given.get("node_rank")),
+        master_addr=address,
+        master_port=port,
+    )
 
 
 def _said(config: Container, job: Job, is_launcher: bool, flags: str, names: Sequence[str]) -> Said:
     script = "\n".join(config.command)
+    pattern = rf"(?m)^(?![ \t]*echo\b)[^#\n]*?(--(?:{flags}))\b[= ]?(\S*)"
     for word in config.command if is_launcher else ():
-        if found := re.search(rf"(?m)^[^#\n]*?(--(?:{flags}))\b[= ]?(\S*)", word):
+        if found := re.search(pattern, word):
             used = re.findall(r"\$[{(]?(\w+)", found[2])[:8]
-            is_chosen = re.search(r"\b(if|case|for|while)\b|\|\|", script) and any(
-                re.search(rf"\b{name}=", script) for name in used
-            )
-            values = (config.variables[name] for name in used if name in config.variables and f"{name}=" not in script)
-            at = next((part_of(value, "") for value in values), part_of(word, found[1]))
-            return Said(found[1], at, not is_chosen)
+            assigned = [name for name in used if re.search(rf"\b{name}=", script)]
+            is_chosen = assigned and re.search(r"\b(if|case|for|while)\b|\|\|", script)
+            has_others = len({value for flag, value in re.findall(pattern, word) if flag == found[1]}) > 1
+            if assigned:
+                at = part_of(word, f"{assigned[0]}=")
+            else:
+                values = (part_of(config.variables[name], "") for name in used if name in config.variables)
+                at = next(values, part_of(word, found[1]))
+            return Said(found[1], at, not (is_chosen or has_others))
     variables = {**config.variables, **config.launcher_variables}
     name = next((name for name in names if name in variables and name.startswith("PET_") == is_launcher), "")
-    is_sure = not (job.prepared_by and (not name or f"{name}=" in script)) or (
-        bool(name) and not is_launcher and f"{name}=" not in script
-    )
-    return Said(name, part_of(variables.get(name, ""), ""), is_sure)
+    may_be_set = any(f"{each}=" in script for each in names) or (is_launcher and not name)
+    return Said(name, part_of(variables.get(name, ""), ""), not (job.prepared_by and may_be_set))
 
 
 def _judged(node: Node, everyone: Sequence[Node]) -> Container:
-    config, job, replicas = node.config, node.job, node.replicas
-    found = config.workload
-    if found.unexpanded or replicas.number == 0:
+    config, job = node.config, node.job
+    if config.workload.unexpanded or node.replicas.number == 0:
         return config
     meeting = node.meeting
     peers = [each for each in everyone if each.address == node.address and each.meeting == meeting]
-    is_alone = node.is_launcher and job.nnodes == 1 and "nodes" not in job.guessed
-    master = Master()
-    named = _total([each for each in everyone if each.address and each.config.file == config.file])
-    if node.address and not is_alone and not re.fullmatch(r"localhost|[0-9.]+|.*:.*", node.address):
-        master = replicas.look_up(node.address, job.master_port)
-    if config.neighbours and named < 2 and not master.workload:
-        # The file is one machine's part of the job.
-        master = Master()
-    lost = master.flaw
-    if lost and lost.at == node.address:
-        lost = lost._replace(at=node.master.at)
-    if lost and not node.is_launcher and job.prepared_by and not config.is_training:
-        lost = lost._replace(doubt=lost.doubt or f"{job.prepared_by} may name another master")
-    found = found._replace(lost_master=lost, shared_rank=_shared_rank(node, peers), loopback_master=_loopback(node))
-    if node.is_launcher and "nodes" not in job.guessed and node.nodes.is_sure:
-        if is_alone:
-            found = found._replace(separate_nodes=_separate(node, peers))
-        else:
-            found = found._replace(
-                too_few_nodes=_too_few(node, everyone, master), too_many_nodes=_too_many(node, peers)
-            )
-    if config.neighbours and job.nnodes > 1 and (master != Master() or (names_loopback(job) and named > 1)):
+    has_company = _total([each for each in everyone if each.address and each.config.file == config.file]) > 1
+    master = _master(node, has_company)
+    found = config.workload._replace(lost_master=master.flaw)
+    if not node.is_launcher:
+        found = found._replace(shared_rank=_shared_rank(node, peers), too_few_nodes=_wrong_world(node, peers))
+    elif node.is_alone:
+        found = found._replace(separate_nodes=_separate(node, peers))
+    elif "nodes" not in job.guessed and node.nodes.is_sure:
+        found = found._replace(
+            too_few_nodes=_too_few(node, everyone, master),
+            too_many_nodes=_too_many(node, peers),
+            shared_rank=_shared_rank(node, peers),
+            loopback_master=_loopback(node),
+        )
+    if config.neighbours and job.nnodes > 1 and (master != Master() or (names_loopback(job) and has_company)):
         # However it is spelt, the master is one of the file's services.
         config = config._replace(neighbours=config.neighbours | {node.address})
-    if not node.is_launcher:
-        return config._replace(workload=found._replace(too_few_nodes=_wrong_world(node, peers)))
     return config._replace(workload=found._replace(idle_gpus=_idle_gpus(node)))
+
+
+def _master(node: Node, has_company: bool) -> Master:
+    if node.is_alone or re.fullmatch(r"|localhost|[0-9.]+|.*:.*", node.address):
+        return Master()
+    master, wrapper = node.replicas.look_up(node.address, node.job.master_port), node.job.prepared_by
+    if node.config.neighbours and not (has_company or master.workload):
+        # The Compose file is one machine's part of the job.
+        return Master()
+    flaw = master.flaw
+    if flaw and flaw.at == node.address:
+        flaw = flaw._replace(at=node.master.at)
+    if flaw and wrapper and not (node.is_launcher or node.config.is_training):
+        flaw = flaw._replace(doubt=flaw.doubt or f"{wrapper} may name another master")
+    return master._replace(flaw=flaw)
 
 
 def _total(nodes: Sequence[Node]) -> int:
@@ -191,6 +222,8 @@ def _too_few(node: Node, everyone: Sequence[Node], master: Master) -> Flaw | Non
     if not (is_inside and replicas.is_whole if total == 1 else is_inside or replicas.is_whole):
         return None
     is_closed = is_inside and any(each.replicas.is_whole for each in members)
+    # `docker compose up --scale` adds containers, which c10d lets in.
+    is_closed = is_closed and (node.config.runtime == "kubernetes" or node.fixed_rank is not None)
     missing = job.least_nodes - total
     # The workers' number is the one to raise.
     grown = max(reversed(members), key=lambda each: each.replicas.number or 0)
@@ -221,7 +254,7 @@ def _too_many(node: Node, peers: Sequence[Node]) -> Flaw | None:
 
 def _separate(node: Node, peers: Sequence[Node]) -> Flaw | None:
     """Replicas may well be meant to run alone, but not those that name a master or are of a training job."""
-    is_one_job = node.config.is_training and node.config.runtime == "kubernetes"
+    is_one_job = node.config.is_training and "nodes" not in node.config.guessed
     total = (node.config.nodes or 1) if is_one_job else _total(peers)
     if total < 2 or not (is_one_job or (node.address and not names_loopback(node.job))):
         return None
@@ -234,7 +267,7 @@ def _separate(node: Node, peers: Sequence[Node]) -> Flaw | None:
 
 def _shared_rank(node: Node, peers: Sequence[Node]) -> Flaw | None:
     rank, job = node.fixed_rank, node.job
-    if rank is None or (job.nnodes == 1 if node.is_launcher else not node.address or names_loopback(job)):
+    if rank is None or not (node.is_launcher or (node.address and not names_loopback(job))):
         return None
     holders = [each for each in peers if each.fixed_rank == rank]
     # Of several that each run once, the first may keep its rank.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from preflight.facts.container import Flaw
@@ -21,6 +22,8 @@ _STRICT_FLAG = (
 _STRICT_VARIABLE = r"PET_\w+|RANK|NODE_RANK|WORLD_SIZE|MASTER_(ADDR|PORT)"
 _OF_A_SERVICE = r"\w+_SERVICE_(HOST|PORT\w*)|\w+_PORT_[0-9]+_\w+"
 _LONGEST_FLAG = 300
+# Each costs a search for the name that was meant.
+_MOST_FLAWS = 20
 
 
 class Reference(NamedTuple):
@@ -74,8 +77,10 @@ def in_pod(container: Field, known: Known) -> Flaw | None:
     # NAME: $NAME hands on a value from whoever fills in the file.
     is_handed_on = any(value in (f"${name}", f"${{{name}}}") for name, value in values.items())
     known = known._replace(is_template=known.is_template or is_handed_on)
-    flaws = [*_in_variables(entries, used, known), *_in_command(used, {*known.before, *known.after, *values}, known)]
-    flaw = min(flaws, key=lambda each: bool(each.doubt), default=None)
+    if any(f"{INDEX}=" in word for word in words):
+        used = [each for each in used if each.name != INDEX or not each.is_in_script]
+    flaws = chain(_in_variables(entries, used, known), _in_command(used, {*known.before, *known.after, *values}, known))
+    flaw = min(islice(flaws, _MOST_FLAWS), key=lambda each: bool(each.doubt), default=None)
     if flaw and not container.at("command").value:
         return flaw._replace(doubt=flaw.doubt or "the image's entrypoint may be a shell")
     return flaw
