@@ -193,7 +193,7 @@ def _picture(cluster: Cluster) -> Picture:
         coverage += f": {pairing.PEERS} peers for each node, and more around each failure" * cluster.is_proven
     rows = ("".join(MARKS.get(cells.get((row, column), ""), BLANK) for column in places) for row in places)
     return Picture(
-        count, tuple(cluster.members[place].name for place in places), tuple(rows), coverage, _rails(cluster)
+        count, tuple(cluster.members[place].name for place in places), tuple(rows), coverage, rails=_rails(cluster)
     )
 
 
