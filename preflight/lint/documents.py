@@ -10,9 +10,12 @@ from preflight.containers.readers.compose import is_compose
 from preflight.containers.readers.documents import label
 from preflight.containers.readers.files import containers_of, documents_of, is_read, running_the_job
 from preflight.containers.review.merging import merged
+from preflight.facts.node import Runtime
 from preflight.findings.results import Report
+from preflight.lint.configs import judge_config
 from preflight.lint.judging import Linter
 from preflight.syntax.documents import Field
+from preflight.text import listed
 from preflight.text.errors import InputError
 
 
@@ -21,17 +24,25 @@ def judge_documents(texts: Mapping[str, str], linter: Linter) -> tuple[list[Repo
     reports: list[Report] = []
     errors: dict[str, InputError] = {}
     groups: dict[tuple[str, str], dict[str, list[Field]]] = {}
+    others = []
     for file, text in texts.items():
         try:
             documents = documents_of(text, file)
             if any(map(is_read, documents)):
                 groups.setdefault(_group(file, documents), {})[label(file)] = documents
+            elif report := judge_config(label(file), text, linter):
+                reports.append(report)
+            else:
+                others.append(label(file))
         except InputError as error:
             errors[label(file)] = error
     everything = [each for group in groups.values() for documents in group.values() for each in documents]
     services = [each for each in everything if isinstance(each.value, dict) and each.value.get("kind") == "Service"]
     for group in groups.values():
         reports += _of_manifests(group, [each for each in services if each.file not in group], linter, errors)
+    if others:
+        note = f"not judged, as no manifest, Compose file or launcher's config: {listed(others, 4)}"
+        reports.append(Report((), Runtime(), {}, (), notes=(note,)))
     return reports, errors
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os.path
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +20,6 @@ from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NcclFiles, UcxFiles
 from preflight.findings.fixes import revised
 from preflight.findings.results import Report
-from preflight.job import apply_flags
 from preflight.predict.gpu_sources import gpus_of, showing_only
 from preflight.probes import CONTAINER, IMAGE, MACHINE, TRIED
 from preflight.probes.node.environment import read_environment
@@ -37,21 +37,23 @@ class Linter:
     def __init__(self, options: Options) -> None:
         # Plugins take a saved host as they take `check --snapshot`, and so do not probe.
         self.session = Session(options._replace(snapshot=options.host or "no host"))
-        self._shown, self._flags = self.session.selection(), options.job
+        self._shown = self.session.selection()
         self.host = self.session.host() if options.host else None
         self._node = self.host or _no_host()
         if options.config:
             self._node = scopes.under_policy(self._node, self.session.config.policy)
         # What a Compose file's ${NAME} will be is not known here.
         self.caller: dict[str, str] = {}
+        self.files_used: set[str] = set()
 
     def of_container(self, config: Container) -> Report:
-        reviewer = Reviewer(self._node, self.session.checks, self._flags, shown=self._shown, judging=self._judge)
+        reviewer = Reviewer(self._node, self.session.checks, shown=self._shown, judging=self._judge)
         return self._quietly(reviewer.review(config._replace(entrypoint_note="")))
 
     def of_job(self, job: Job, variables: Mapping[str, str], **beside: Any) -> Report:
         """A job that runs on the node itself. `variables` are its ranks', and `beside` is what checks ask for."""
-        job = apply_flags(job, self._flags)
+        places = (*job.written.values(), *(each.at for sizes in job.sizes.values() for each in sizes.numbers.values()))
+        self.files_used.update(map(os.path.realpath, {place.file for place in places if place}))
         report = self._judge(self._projected(job, variables), None, self._shown, **beside)
         results = (
             result._replace(fixes=revised(result.fixes, lambda fix: for_script(fix, job.written)))

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 from preflight.text.redaction import is_secret_name, redact
 
 _LONGEST = 200
-_NAME_KEY = r"""\bname["']?: *["']?(\w{1,80})"""
+_ENTRY = r"""\bname["']?: *["']?(\w{1,80})"""
+_FLAG = r"""(?<![\w-])(--?[\w-]{1,80})["']?"""
 
 
 def quoted_line(lines: Sequence[str], number: int) -> str:
-    """A secret's name may stand on another line: `--token \\` in a script, or a pod's `name:` beside its `value:`."""
-    line = "".join(lines[number - 1 : number]).strip()
-    before = "".join(lines[max(0, number - 2) : number - 1]).strip()
-    named = re.fullmatch(r"""(?:.*[\s\[])?["']?(--?[\w-]{1,80})["']?[\s,\\]*""", before[-200:])
-    names = [named[1]] if named else []
+    """A secret's name may stand apart from it: `--token \\` on the line above, or a pod's `name:` beside `value:`."""
+    above, line, below = ("".join(lines[max(at - 1, 0) : at]).strip() for at in (number - 1, number, number + 1))
+    names = re.findall(_FLAG + r"[\s,\\]*$", above[-_LONGEST:]) + re.findall(_ENTRY, line)
     if re.match(r"""(- )?["']?value["']?:""", line):
-        nearby = lines[number : number + 1] if line.startswith("-") else lines[max(0, number - 2) : number - 1]
-        names += re.findall(_NAME_KEY, " ".join(nearby))
-    if any(map(is_secret_name, names + re.findall(_NAME_KEY, line))):
+        names += re.findall(_ENTRY, below if line.startswith("-") else above)
+    if any(map(is_secret_name, names)):
         return ""
     line = redact(line)
-    return line if len(line) <= _LONGEST else line[:_LONGEST] + "…"
+    # In a YAML list, and after `wandb login`, nothing joins the secret to its name.
+    leads = re.finditer(rf"{_FLAG},|\blogin\b", line[:_LONGEST])
+    end = next((lead.end() for lead in leads if not lead[1] or is_secret_name(lead[1])), _LONGEST)
+    return line if len(line) <= end else line[:end] + " …"

@@ -1,0 +1,54 @@
+"""A launcher's config file that is given by itself: accelerate's YAML or DeepSpeed's JSON."""
+
+from __future__ import annotations
+
+import os.path
+
+from preflight.facts.job import Job
+from preflight.findings import not_certain
+from preflight.findings.results import Report, Result
+from preflight.job import accelerate_mistakes, deepspeed_config, read_job
+from preflight.job.command import Command
+from preflight.job.config_file import ConfigFile
+from preflight.job.sizes import Arguments
+from preflight.lint.judging import Linter
+from preflight.syntax.words import located
+from preflight.text.errors import InputError
+
+_OF_THE_SHAPE = ("launch.ranks", "launch.gpus", "launch.master")
+
+
+def judge_config(path: str, text: str, linter: Linter) -> Report | None:
+    """None for any other file."""
+    try:
+        file = ConfigFile(located(text, path, 1), path)
+    except InputError:
+        return None
+    # A script has been judged with it, which gives it the rest of its options.
+    is_launched = os.path.realpath(path) in linter.files_used
+
+    def files(name: str) -> str | bool:
+        return located(text, path, 1) if name == "config.json" else True
+
+    if deepspeed_config.is_config(file):
+        job = deepspeed_config.added(Job(), Command({}), Arguments(["--deepspeed_config", "config.json"]), files)
+    elif accelerate_mistakes.is_config(file):
+        job = read_job(["accelerate", "launch", "--config_file", "config.json"], {}, files)[0]
+    else:
+        return None
+    # The launch line may give anything else, and commonly gives the master.
+    kept = (
+        each
+        for each in job.mistakes
+        if each.is_of_the_file or not (is_launched or "no main_process_ip" in each.observed)
+    )
+    job = job._replace(mistakes=tuple(each._replace(is_fatal=each.is_fatal and each.is_of_the_file) for each in kept))
+    report = linter.of_job(job._replace(node_rank=job.node_rank or None, gpus=None), {})
+    shown = ("launch.config",) if is_launched else ("launch.config", "launch.batch", *_OF_THE_SHAPE)
+    return report._replace(results=tuple(_as_it_stands(each) for each in report.results if each.id in shown), plan={})
+
+
+def _as_it_stands(result: Result) -> Result:
+    if result.id not in _OF_THE_SHAPE or result.status != "fail":
+        return result
+    return result._replace(status="warn", summary=not_certain(result.summary, "the launch line may say otherwise"))
