@@ -36,7 +36,8 @@ def _short(places: Iterable[Destination], policy: Policy, folders: Mapping[str, 
     """What is left where that is little, but for the file systems of which node.space says so."""
     seen = (each for path, each in folders.items() if isinstance(each, Folder) and path not in policy.require.mounts)
     told = {each.device for each in seen if shortage(each, policy)}
-    return {each.existing: left for each in places if each.device not in told and (left := shortage(each, policy))}
+    short = {each: left for each in places if each.device not in told and (left := shortage(each, policy))}
+    return {each.existing: left + " under the user's quota" * each.is_limited_by_quota for each, left in short.items()}
 
 
 def _repair(place: Destination) -> list[Advice]:
@@ -62,7 +63,7 @@ def output(
     holds something may be read-only.
 
     Why a failure is certain: the command names the folder for the job to write to, and the kernel refuses this user
-    there. A relative path fails only where the script is seen to take it as it is.
+    there. A relative path fails only where the script is seen to take it as it is, and a folder for logs never does.
     """
     if not job.outputs:
         return skip("the command names no output folder")
@@ -83,7 +84,7 @@ def output(
                 f"{flag} is {place.path}" + f", below {place.existing}" * (place.existing != place.path),
                 fixes=[*_repair(place), elsewhere],
             ).unless(
-                (not place.is_literal and "the script may take the path from another folder")
+                (not place.is_literal and "the script may write elsewhere, or do without")
                 or (job.nnodes > 1 and job.node_rank != 0 and "only the first node may write")
                 or (place.error == "EDQUOT" and "room may be made before the job writes")
             )

@@ -88,7 +88,8 @@ class Destination(NamedTuple):
     # the less of what the file system and the user's quota leave; None where they are not counted
     free: Optional[int] = None
     free_inodes: Optional[int] = None
-    # whether the script shows that it takes the path as it was given
+    is_limited_by_quota: bool = False
+    # whether the script takes the path as it was given, and has no way round a refusal
     is_literal: bool = False
 
 

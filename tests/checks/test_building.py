@@ -106,6 +106,7 @@ CASES = [
     case("program.output", "warn", "second node", "only the first", **writing(rank=1, error="EROFS")),
     case("program.output", "warn", "over quota", "Disk quota exceeded", **writing(error="EDQUOT")),
     case("program.output", "warn", "little room", "/data has 1 MiB free", **writing(free=MIB)),
+    case("program.output", "warn", "little quota", "user's quota", **writing(free=MIB, is_limited_by_quota=True)),
     case("program.output", "pass", "read from", **writing("--ckpt_dir", error="EROFS", is_filled=True)),
     case("program.output", "pass", "room", **writing()),
     case("program.caches", "warn", "read-only home", "export HF_HOME=", **caching(error="EROFS")),

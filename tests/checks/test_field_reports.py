@@ -101,6 +101,7 @@ CAUGHT_BY = """
     flash-attn-torch-version ds-cpu-adam-build ds-no-cuda-home sglang-python-h stale-extension-lock jax-dnn-old-driver
     llava-peft-transformers gpu-operator-runtime-class pyxis-export-drops-env
     graph-file-azure
+    local-rank-dash rocm-docker-desktop pl-slurm-one-task nvls-driver-12-2
 """.split()
 # In the order of traps.md, but for the prolog's, which tests/health has.
 # Only a case that is a hazard, if no certain one, may warn.

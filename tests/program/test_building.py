@@ -35,6 +35,8 @@ def fact(scene, name, script, **variables):
             False,
         ),
         ("assert torch.cuda.is_available()\ninit_process_group('nccl')", "always", False),
+        ("def a():\n init_process_group('nccl')\nsys.exit(a())", "always", False),
+        ("def a(rank):\n init_process_group('nccl')\nmp.spawn(a, nprocs=2)", "always", False),
         ("if ranks > 1:\n init_process_group('nccl')", "maybe", False),
         ("def never():\n init_process_group('nccl')", "maybe", False),
         ("try:\n init_process_group('nccl')\nexcept Exception:\n init_process_group('gloo')", "maybe", True),
@@ -102,9 +104,14 @@ def test_a_new_output_folder_is_not_made_by_the_check(scene):
 
 
 @pytest.mark.parametrize(
-    "use", ["os.chdir('..'); os.makedirs(args.output_dir)", "os.makedirs(os.path.join('runs', args.output_dir))"]
+    "use",
+    [
+        "os.chdir('..'); os.makedirs(args.output_dir)",
+        "os.makedirs(os.path.join('runs', args.output_dir))",
+        "try:\n os.makedirs(args.output_dir)\nexcept OSError:\n pass",
+    ],
 )
-def test_a_script_that_moves_the_path_never_fails(scene, use):
+def test_a_script_that_finds_a_way_round_never_fails(scene, use):
     line = "python t.py --output_dir file/run"
     assert scene.write({"t.py": PARSES + use, "file": ""}).check(line).having("fail") == []
     assert scene.run(line).returncode == 0

@@ -97,13 +97,13 @@ def _destinations(job: Job, variables: Mapping[str, str]) -> dict[str, str]:
 
 @probe("destinations", TRIED, questions=_destinations, of_the_command=True)
 def read_destination(name: str, job: Job, variables: Mapping[str, str], root: Root) -> Destination:
-    from preflight.probes.program._building.paths import is_literal, try_writing
+    from preflight.probes.program._building.paths import is_surely_refused, try_writing
 
     flag, _, path = name.partition("=")
     if not path:
         return try_writing(os.path.join(job.start.folder, caches(variables)[name]), True, root)
     found = try_writing(path, flag.endswith(("dir", "folder")), root)
-    return found._replace(is_literal=is_literal(flag, path, job)) if found.error else found
+    return found._replace(is_literal=is_surely_refused(flag, path, job)) if found.error else found
 
 
 def _config_files(job: Job) -> dict[str, str]:

@@ -37,7 +37,7 @@ CAUSES = (
         "NVLink SHARP could not be set up, usually after the fabric manager restarted without a GPU reset.",
         SetVariable("NCCL_NVLS_ENABLE", "0"),
         all_of(remedies.reset_gpus(), "Then restart the fabric manager.", remedies.RESTART_FABRIC_MANAGER),
-        checks="gpu.fabric",
+        checks="gpu.fabric nccl.driver",
     ),
     Cause(
         "gpu.imex",
@@ -79,6 +79,7 @@ CAUSES = (
         "The job sees no AMD GPU.",
         "Pass /dev/kfd and /dev/dri into the container, and put the user in the groups video and render.",
         "Check ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES.",
+        checks="program.gpu",
     ),
     Cause(
         "gpu.occupied",

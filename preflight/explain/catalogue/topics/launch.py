@@ -38,14 +38,14 @@ CAUSES = (
         "launch.missing_ranks",
         "Some ranks never joined: they were not started, died early, or wait at another address.",
         "Start as many nodes as --nnodes says, with one endpoint and --rdzv-id, and read the logs of the missing ones.",
-        checks="launch.ranks launch.srun launch.master net.master",
+        checks="launch.ranks launch.srun launch.master net.master launch.lightning_tasks",
         command=ACROSS_NODES,
     ),
     Cause(
         "launch.environment",
         "The script was started without the variables or arguments that it expects of its launcher.",
         "Start it with torchrun, and read LOCAL_RANK from the environment.",
-        checks="launch.command",
+        checks="launch.command program.local_rank",
     ),
     Cause(
         "launch.resources",
@@ -69,11 +69,13 @@ CAUSES = (
         "launch.program",
         "A program or library that the launcher needs is missing on a node; a remote shell has its own PATH.",
         "Install it at the same path on every node, and give that path in full (for Open MPI: mpirun --prefix DIR).",
+        checks="program.launcher program.helper",
     ),
     Cause(
         "launch.script",
         "Python did not find the script, on this node or in this working directory.",
         "Correct its path, and see that every node has the file there.",
+        checks="program.script",
     ),
     Cause(
         "launch.preflight",

@@ -78,13 +78,13 @@ CAUSES = (
         "node.disk",
         "A file system is full, or the user's quota is spent.",
         "Free space, or move checkpoints, caches and TMPDIR to a larger file system.",
-        checks="node.space",
+        checks="node.space program.output program.caches",
     ),
     Cause(
         "node.read_only",
         "The job writes to a file system that is mounted read-only, or that the kernel made so after an error.",
         "Point the path that the line names (HF_HOME, TMPDIR, the output folder) at a writable mount.",
-        checks="node.mounts",
+        checks="node.mounts program.output program.caches",
     ),
     Cause(
         "node.filesystem",

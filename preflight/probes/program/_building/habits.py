@@ -74,8 +74,16 @@ def _surely_called(body: Sequence[ast.stmt], functions: dict[str, ast.FunctionDe
             yield from _surely_called(statement.body, functions)
         elif isinstance(call := getattr(statement, "value", None), ast.Call):
             yield call
-            if isinstance(call.func, ast.Name) and call.func.id in functions:
-                yield from _surely_called(functions.pop(call.func.id).body, functions)
+            # as in sys.exit(main()) and mp.spawn(worker)
+            inner = (
+                call.args[:1]
+                if last_name(call.func) == "spawn"
+                else [getattr(each, "func", None) for each in call.args]
+            )
+            for name in (
+                each.id for each in (*inner, call.func) if isinstance(each, ast.Name) and each.id in functions
+            ):
+                yield from _surely_called(functions.pop(name).body, functions)
         if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
             inside = list(ast.walk(statement))
             if any(last_name(node) in ("exit", "_exit", "quit", "SystemExit") for node in inside):

@@ -7,6 +7,7 @@ import ctypes
 import errno
 import os
 import re
+from itertools import islice
 
 from preflight.facts.building import Destination, NamedFile
 from preflight.facts.job import Job
@@ -17,6 +18,7 @@ from preflight.text.spelling import nearest
 
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x80000700
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EDQUOT)
+_MOST_ENTRIES = 1000
 _KERNEL_FILE_SYSTEMS = ("proc", "sysfs", "devpts", "cgroup", "cgroup2")
 
 
@@ -40,11 +42,13 @@ def try_writing(path: str, is_folder: bool, root: Root) -> Destination:
         return found._replace(error="EACCES")
     # An object store may keep what cannot be deleted, and another node's ranks may insist on an empty folder.
     may_be_named = not kind.startswith("fuse") and (existing != path or found.is_filled)
-    room = [space.f_bavail * space.f_frsize] * bool(space.f_blocks) + _quota_left(existing)
+    quota = _quota_left(existing)
+    free = min([space.f_bavail * space.f_frsize] * bool(space.f_blocks) + quota, default=None)
     return found._replace(
         error=_write_error(existing, may_be_named),
         device=os.stat(existing).st_dev,
-        free=min(room, default=None),
+        free=free,
+        is_limited_by_quota=free in quota,
         free_inodes=space.f_favail if space.f_files else None,
     )
 
@@ -82,7 +86,19 @@ def _attribute(flag: str) -> str:
     return r"\b\w{1,40}\." + flag.strip("-+").rpartition(".")[2].replace("-", "_") + r"\b"
 
 
-def is_literal(flag: str, path: str, job: Job) -> bool:
+def is_surely_refused(flag: str, path: str, job: Job) -> bool:
+    """Logs are often optional, a script may catch the error, and it may write only below a folder that it does own."""
+    if re.search("log|tensorboard", flag) or re.search(
+        r"PermissionError|OSError|os\.access", text_of(job.entry_script or "")
+    ):
+        return False
+    with contextlib.suppress(OSError), os.scandir(path) as entries:
+        if any(os.access(entry, os.W_OK) for entry in islice(entries, _MOST_ENTRIES)):
+            return False
+    return _is_literal(flag, path, job)
+
+
+def _is_literal(flag: str, path: str, job: Job) -> bool:
     """A script may put a relative path below a folder of its own, or change its working directory."""
     script = text_of(job.entry_script or "")
     is_moved = re.search(
@@ -106,7 +122,7 @@ def look_for(flag: str, path: str, job: Job) -> NamedFile:
     is_deepspeeds = flag.startswith("--deepspeed") and re.search(r"Trainer|deepspeed\.initialize", script)
     may_do_without = re.search(r"exists\(|is_?file\(|FileNotFoundError|OSError|IOError|except( Exception.*)?:", script)
     is_accelerates = job.launcher == "accelerate" and flag == "--config_file" and script and "config" not in script
-    if is_accelerates or ((is_read or is_deepspeeds) and not may_do_without and is_literal(flag, path, job)):
+    if is_accelerates or ((is_read or is_deepspeeds) and not may_do_without and _is_literal(flag, path, job)):
         return NamedFile(error, True, _similar(path))
     # Scripts look for a config beside themselves too, or in a folder of configs.
     homes = (job.start.folder, os.path.dirname(job.entry_script or ""))
