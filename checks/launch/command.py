@@ -24,8 +24,12 @@ from ._workload import OF_THE_COMMAND, OF_THE_GPUS, OF_THE_MASTER, OF_THE_RANKS,
 
 # How the other launchers spell torchrun's flags.
 _SPELLINGS = {
-    "accelerate": {"--master-port": "--main_process_port", "--nproc-per-node": "--num_processes"},
-    "deepspeed": {"--master-port": "--master_port", "--nproc-per-node": "--num_gpus"},
+    "accelerate": {
+        "--master-port": "--main_process_port",
+        "--nproc-per-node": "--num_processes",
+        "--master-addr": "main_process_ip",
+    },
+    "deepspeed": {"--master-port": "--master_port", "--nproc-per-node": "--num_gpus", "--master-addr": "--master_addr"},
 }
 
 
@@ -111,12 +115,16 @@ def ranks(job: Job, container_spec: ContainerSpec | None, script: Script | None)
         and not 0 <= job.node_rank < job.nnodes
         and job.rendezvous in ("", "static", "default")
     ):
-        return fail(
-            "this node is not in the job, and will hang",
-            f"node rank {job.node_rank} of {counted(job.nnodes, 'node')}",
-            f"0 to {job.nnodes - 1}",
-            fixes=[Advice("Number the nodes from 0, and give each the same number of nodes.")],
-        ).unless(is_guess or (job.rendezvous == "default" and "newer torchrun ignores the rank on one node"))
+        return (
+            fail(
+                "this node is not in the job, and will hang",
+                f"node rank {job.node_rank} of {counted(job.nnodes, 'node')}",
+                f"0 to {job.nnodes - 1}",
+                fixes=[Advice("Number the nodes from 0, and give each the same number of nodes.")],
+            )
+            .at(job.written.get("node_rank"))
+            .unless(is_guess or (job.rendezvous == "default" and "newer torchrun ignores the rank on one node"))
+        )
     if job.rendezvous == "standalone" and job.least_nodes > 1 and job.described_by == "command":
         return fail(
             "torchrun will wait for nodes that cannot find it",
@@ -233,17 +241,22 @@ def master(
         if is_listening or job.node_rank == 0 or job.is_host or is_own_name:
             return ok(f"this node hosts {job.master}")
         fix = {"c10d": "--rdzv-endpoint", "env": "MASTER_ADDR"}.get(job.rendezvous, "--master-addr")
+        fix = _SPELLINGS.get(job.launcher, {}).get("--master-addr", fix)
         variables = environment.variables
         may_share = "CUDA_VISIBLE_DEVICES" in variables and "SLURM_JOB_ID" not in variables
-        return fail(
-            "this node will look for the master on itself, and hang",
-            f"the master is {job.master}, which is loopback"
-            + (f", on node rank {job.node_rank}" if job.node_rank else ""),
-            "the first node's name or address",
-            fixes=[Advice(f"Set {fix} to the first node's address, on every node.")],
-        ).unless(
-            (job.node_rank is None and job.is_host is None and "this may be the node that hosts it")
-            or (may_share and "the first launcher may yet start on this machine's other GPUs")
+        return (
+            fail(
+                "this node will look for the master on itself, and hang",
+                f"the master is {job.master}, which is loopback"
+                + (f", on node rank {job.node_rank}" if job.node_rank else ""),
+                "the first node's name or address",
+                fixes=[Advice(f"Set {fix} to the first node's address, on every node.")],
+            )
+            .at(job.written.get("master_addr", job.written.get("MASTER_ADDR")))
+            .unless(
+                (job.node_rank is None and job.is_host is None and "this may be the node that hosts it")
+                or (may_share and "the first launcher may yet start on this machine's other GPUs")
+            )
         )
     path, name = rendezvous.master_path(job, paths), known(own_name)
     if not isinstance(path, Path):

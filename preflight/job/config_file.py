@@ -5,7 +5,7 @@ from __future__ import annotations
 import os.path
 import re
 
-from preflight.facts.location import Location
+from preflight.facts.location import Location, location_of
 from preflight.syntax import documents
 from preflight.syntax.words import UNKNOWN, Word
 from preflight.text.errors import InputError
@@ -20,7 +20,7 @@ class ConfigFile:
     def __init__(self, text: str, path: str) -> None:
         """Raises InputError where it cannot be parsed. A text that is a Word knows better where it was found."""
         self.path: str = getattr(text, "file", os.path.normpath(path))
-        self._lines = text.split("\n")
+        self._text, self._lines = text, text.split("\n")
         found = documents.parse(text, self.path)
         if len(found) != 1 or not isinstance(found[0].value, dict):
             raise InputError(f"{self.path}, line 1: it is not one mapping of keys to values")
@@ -51,9 +51,19 @@ class ConfigFile:
         return self.at(line, f'"{keys[-1]}": ')
 
     def at(self, line: int, key: str = "") -> Location:
-        return Location(self.path, line, quoted_line(self._lines, line), key)
+        return line_of(self._text, self.path, line)._replace(key=key)
 
 
 def place_of_error(error: InputError, text: str, path: str) -> Location:
     found = re.search(r", line ([0-9]+):", str(error))
-    return Location(getattr(text, "file", os.path.normpath(path)), int(found[1]) if found else 1)
+    return line_of(text, path, int(found[1]) if found else 1)
+
+
+def line_of(text: str, path: str, number: int) -> Location:
+    """A file that a script writes stands in that script, and its text knows where."""
+    lines = text.split("\n")
+    if hasattr(text, "cut") and number <= len(lines) and lines[number - 1]:
+        start = sum(len(line) + 1 for line in lines[: number - 1])
+        if location := location_of(text.cut(start, start + 1)):
+            return location
+    return Location(getattr(text, "file", os.path.normpath(path)), number, quoted_line(lines, number))

@@ -16,6 +16,8 @@ from preflight.syntax.words import UNKNOWN, assignments
 
 _PLACING = ("nodelist", "nodefile", "exclude", "relative", "jobid", "clusters", "het-group")
 _ASKING_FOR_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "tres-per-task")
+# on a node whose tasks Slurm was not told
+_FEWEST_SLOTS = 2
 # A comma inside quotes does not end an item.
 _EXPORTED_ITEM = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 
@@ -36,9 +38,10 @@ def asked_for(spreader: str, given: Options, variables: Mapping[str, str]) -> Jo
         hosts = tuple(dict.fromkeys(each.partition(":")[0] for each in ",".join(given.values("host")).split(",")))
         nodes = -(-tasks // ranks) if tasks and ranks else len(hosts)
         allocated, slots = allocated_nodes(variables), positive(variables.get("SLURM_NTASKS"))
-        if allocated and slots and not (given.every("host", "hostfile") or (tasks and ranks)):
+        if allocated and not (given.every("host", "hostfile") or (tasks and ranks)):
             # Without hosts of its own, mpirun fills the allocation's, one after another.
-            nodes = min(allocated, -(-(tasks or slots) * allocated // slots))
+            filled = tasks and -(-tasks * allocated // (slots or max(tasks, allocated * _FEWEST_SLOTS)))
+            nodes = min(allocated, filled or allocated)
     nodes = min(nodes, tasks or nodes)
     ranks = ranks or (None if given.every("hostfile") else tasks and -(-tasks // nodes))
     launcher = "slurm" if spreader == "srun" else "mpi"
