@@ -20,6 +20,7 @@ from preflight.predict.port_roles import COMPUTE, Hca, are_spare
 from preflight.predict.premises import NCCL, RANKS, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import listed, quote
+from preflight.text.spelling import nearest
 
 NO_DEVICE = 'NCCL will fall back to TCP: "NET/IB : No device found"'
 REPAIR = Advice("Reboot the node; if that does not bring it back, have it repaired.", "reboot")
@@ -72,6 +73,17 @@ def pip_install(python: Fact[Python], requirement: str, removing: Iterable[str] 
     pip = f"{quote(python.executable) if isinstance(python, Python) else 'python'} -m pip"
     removal = f"{pip} uninstall -y {' '.join(map(quote, removing))} && " if removing else ""
     return Advice(f"{removal}{pip} install --force-reinstall --no-deps {quote(requirement)}")
+
+
+def meant_name(name: str, real: Iterable[str]) -> str | None:
+    return nearest(name.upper(), real, 1 if len(name) < 12 else 2)
+
+
+def misspelt(library: str, right_names: Mapping[Setting, str]) -> Finding:
+    if not right_names:
+        return ok("no name is a near miss")
+    observed = joined(f"{setting}, for {right}" for setting, right in right_names.items())
+    return warn(f"{library} will ignore a misspelt variable", observed, fixes=[rename(right_names)])
 
 
 def not_inherited(library: str, outside: Settings, inside: Settings, ignored: tuple[str, ...]) -> Finding:

@@ -20,9 +20,8 @@ from preflight.predict.nccl_settings import NcclVersion, Setting, Settings, defi
 from preflight.predict.premises import NCCL, SETTINGS
 from preflight.predict.shape import Shape
 from preflight.text import counted, dotted, listed
-from preflight.text.spelling import nearest
 
-from .._shared import joined, not_inherited, remove, rename, together
+from .._shared import joined, meant_name, misspelt, not_inherited, remove, rename, together
 
 _TORCH_RENAMED_SINCE = (2, 2)
 
@@ -36,18 +35,10 @@ def names(settings: Settings, nccl_library: Fact[NcclLibrary]) -> Finding:
     """
     real = nccl_names.ALL | set(getattr(nccl_library, "variables", ()))
     suspects = [name for name in settings if name not in real and re.fullmatch(r"(?i)(TORCH_)?[NCLI]{3,5}_?\w+", name)]
-    slips = {name: nearest(name.upper(), real, 1 if len(name) < 12 else 2) for name in suspects[:200]}
+    slips = {name: meant_name(name, real) for name in suspects[:200]}
     # oneCCL has CCL_* names of its own, so there the rest must be NCCL's to the letter.
-    found = {
-        name: right for name, right in slips.items() if right and (not name.startswith("CCL_") or right == f"N{name}")
-    }
-    if not found:
-        return ok("no name is a near miss")
-    return warn(
-        "NCCL will ignore a misspelt variable",
-        joined(f"{settings[name]}, for {right}" for name, right in found.items()),
-        fixes=[rename({settings[name]: right for name, right in found.items()})],
-    )
+    slips = {name: right for name, right in slips.items() if not name.startswith("CCL_") or right == f"N{name}"}
+    return misspelt("NCCL", {settings[name]: right for name, right in slips.items() if right})
 
 
 @check("nccl.values", blame="job", assumes=[NCCL, SETTINGS])

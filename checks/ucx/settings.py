@@ -23,7 +23,7 @@ from preflight.predict.ucx import UcxSettings
 from preflight.text import listed
 from preflight.text.spelling import nearest
 
-from .._shared import joined, not_inherited, remove, rename
+from .._shared import meant_name, misspelt, not_inherited, remove
 
 _SWITCHES = ("UCX_SYSV_HUGETLB_MODE", "UCX_POSIX_HUGETLB_MODE", "UCX_MM_HUGETLB_MODE", "UCX_MEMTYPE_CACHE")
 _SWITCH_VALUES = ("y", "yes", "on", "1", "n", "no", "off", "0", "try", "maybe", "auto")
@@ -56,15 +56,11 @@ def names(ucx_settings: UcxSettings, environment: Environment) -> Finding:
     slips = {
         every[name]: right
         for name in suspects[:200]
-        if not model.is_sibling(name)
-        and (right := nearest(name.upper(), model.COMMON_NAMES, 1 if len(name) < 12 else 2))
+        if not model.is_sibling(name) and (right := meant_name(name, model.COMMON_NAMES))
     }
     if "UCX_HUGETLB_MODE" in every:
         slips[every["UCX_HUGETLB_MODE"]] = "UCX_MM_HUGETLB_MODE"
-    if not slips:
-        return ok("no name is a near miss")
-    observed = joined(f"{setting}, for {right}" for setting, right in slips.items())
-    return warn("UCX will ignore a misspelt variable", observed, fixes=[rename(slips)])
+    return misspelt("UCX", slips)
 
 
 @check("ucx.values", blame="job", assumes=[SETTINGS])
