@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from preflight import probes
-from preflight.findings import Finding, fail, ok, skip, unknown, warn
-from preflight.findings.check import check
+from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.probes import Function
-from preflight.text.errors import InputError
+from preflight.text import InputError
 
 __all__ = [
     "Advice",

@@ -13,8 +13,7 @@ import click
 from preflight import __version__
 from preflight.cli import commands
 from preflight.system.launch import tell
-from preflight.text import printable
-from preflight.text.errors import InputError
+from preflight.text import InputError, printable
 
 _OWN_OPTIONS = ("-h", "--help", "--version")
 _BAD_INPUT = 2

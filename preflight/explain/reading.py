@@ -11,8 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from preflight.text import KIB, MIB
-from preflight.text.errors import InputError
+from preflight.text import KIB, MIB, InputError
 
 STANDARD_INPUT = "-"
 BLOCK = MIB

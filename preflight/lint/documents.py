@@ -15,8 +15,7 @@ from preflight.findings.results import Report
 from preflight.lint.configs import judge_config
 from preflight.lint.judging import Linter
 from preflight.syntax.documents import Field
-from preflight.text import listed
-from preflight.text.errors import InputError
+from preflight.text import InputError, listed
 
 
 def judge_documents(texts: Mapping[str, str], linter: Linter) -> tuple[list[Report], dict[str, InputError]]:

@@ -7,8 +7,7 @@ import errno
 import os
 import stat
 
-from preflight.text import size
-from preflight.text.errors import InputError
+from preflight.text import InputError, size
 
 
 def read_limited(path: str, most: int) -> bytes:

@@ -3,8 +3,7 @@
 import pytest
 
 from preflight.containers.readers.line import read_line
-from preflight.text import GIB
-from preflight.text.errors import InputError
+from preflight.text import GIB, InputError
 
 
 def read(string, *ahead, **caller):

@@ -21,8 +21,7 @@ from preflight.facts.container import Workload
 from preflight.syntax.documents import Field
 from preflight.syntax.options import Option, Options, boolean
 from preflight.syntax.words import UNKNOWN, part_of
-from preflight.text import listed
-from preflight.text.errors import InputError
+from preflight.text import InputError, listed
 
 _OPTION_OF = {
     "shm_size": "shm-size",

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping
 from preflight.containers.readers.documents import LARGEST_FILE, read_text
 from preflight.probes.node.environment import read_environment
 from preflight.system.files import read_limited
-from preflight.text import KIB, listed, size
-from preflight.text.errors import InputError
+from preflight.text import KIB, InputError, listed, size
 
 # Go's bufio.Scanner, with which each engine reads, takes no more.
 _LONGEST_LINE = 64 * KIB

@@ -20,8 +20,7 @@ from preflight.job import container_tables, script, tables, wrappers
 from preflight.job.command import Command
 from preflight.syntax.options import Option, Options, Table
 from preflight.syntax.words import UNKNOWN
-from preflight.text import listed
-from preflight.text.errors import InputError
+from preflight.text import InputError, listed
 
 _EXPECTED = "docker, podman, nerdctl, apptainer, singularity, or srun with --container-image"
 _DAEMON = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}

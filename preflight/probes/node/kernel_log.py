@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import HardwareError, HardwareLog
-from preflight.probes import MACHINE, probe
-from preflight.probes.root import Root
+from preflight.probes import MACHINE, Root, probe
 
 _LONGEST_LOG = 1 << 26
 _NVLINK_XIDS, _RECOVERY_XID = range(144, 151), 154

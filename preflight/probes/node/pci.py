@@ -8,8 +8,7 @@ import struct
 
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import Pci, PciDevice
-from preflight.probes import MACHINE, probe
-from preflight.probes.root import Root
+from preflight.probes import MACHINE, Root, probe
 
 _DEVICES = "/sys/bus/pci/devices"
 _NVIDIA = "0x10de"
