@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from preflight import probes
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.probes import Function
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 __all__ = [
     "Advice",

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from preflight.facts.cluster import Cluster, Trial
 from preflight.facts.speed import ALL_REDUCE, ON_A_GPU, RDMA, TCP, Speed, in_units, title
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress

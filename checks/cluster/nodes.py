@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from preflight.facts.cluster import Cluster, Member
-from preflight.findings import Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Fix, UnsetVariable
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from preflight.facts.cluster import ASK_FOR_A_TOKEN, UNTESTED, Attempt, Cluster, Member
 from preflight.facts.network import Address
-from preflight.findings import Finding, check, fail, ok, skip, unknown
+from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings.check import check
 from preflight.findings.fixes import Fix, LaunchFlag, SetVariable
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress

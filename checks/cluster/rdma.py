@@ -16,7 +16,8 @@ from preflight.facts.rails import (
     WRONG_GID,
     End,
 )
-from preflight.findings import Finding, check, fail, ok, skip, unknown
+from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.stock_advice import stock_advice
 from preflight.job.hostlist import compress

@@ -11,7 +11,8 @@ from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.program import Imports
 from preflight.facts.software import Python, Torch, Wheels
-from preflight.findings import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, PassGpus, SetVariable, UnsetVariable
 from preflight.findings.remedies import (
     REBOOT,

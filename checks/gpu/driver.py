@@ -7,7 +7,8 @@ from preflight.facts.gpu import Cuda, GpuKernel, Nvml, Pci
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import (
     INSTALL_DRIVER,

@@ -6,7 +6,8 @@ from preflight.facts import Fact
 from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.site import History
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix
 from preflight.findings.remedies import REBOOT, REPLACE_GPU, RESTART_IMEX
 from preflight.predict.gpu_model import CANNOT_BE_ASKED, NEEDS_RESET, Gpu, GpuDriver, NodeGpus

@@ -8,7 +8,8 @@ from preflight.facts import Fact, known
 from preflight.facts.gpu import Cuda, GpuKernel, Pci
 from preflight.facts.job import Job
 from preflight.facts.site import History
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.findings.remedies import REBOOT, REPLACE_GPU
 from preflight.predict.gpu_model import Gpu, NodeGpus

@@ -8,7 +8,8 @@ from itertools import combinations
 
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.gpu import Cuda, Exercise, Pci, PciDevice
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, SetVariable
 from preflight.findings.remedies import PASS_THROUGH_IOMMU, REBOOT, SWITCH_OFF_ACS
 from preflight.predict.fabric import Fabric

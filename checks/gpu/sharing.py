@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.facts.node import Environment
 from preflight.facts.site import Policy
-from preflight.findings import Finding, check, fail, ok, unknown, warn
+from preflight.findings import Finding, fail, ok, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import FREE_GPUS, default_compute_mode
 from preflight.predict.gpu_model import EXCLUSIVE, PROHIBITED

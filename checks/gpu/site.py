@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from preflight.facts.site import Policy
-from preflight.findings import Finding, check, fail, ok, skip, unknown
+from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.predict.cuda_versions import numbers
 from preflight.predict.inventory import GpuInventory

@@ -11,7 +11,8 @@ from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, Fix, PassGpus, SetVariable, UnsetVariable
 from preflight.findings.remedies import switch_off_mig
 from preflight.predict.gpu_model import Gpu, GpuDriver, NodeGpus

@@ -5,7 +5,8 @@ from __future__ import annotations
 from preflight.facts import Fact
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import History
-from preflight.findings import Finding, check, fail, ok
+from preflight.findings import Finding, fail, ok
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import REBOOT, REPLACE_GPU
 from preflight.predict.gpu_model import Gpu, NodeGpus

@@ -6,7 +6,8 @@ from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.job import Job
 from preflight.facts.node import Cgroup, HugePages, HugeTouch, Machine, Process
 from preflight.facts.software import NetPlugin, Ucx
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, AllowHugePages, Fix, SetVariable
 from preflight.predict import ucx as model
 from preflight.predict.premises import SETTINGS

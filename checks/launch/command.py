@@ -9,7 +9,8 @@ from preflight.facts.network import Network, OwnName, Path, Port
 from preflight.facts.node import Environment, Process
 from preflight.facts.script import Script
 from preflight.facts.software import EntryScript, Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, LaunchFlag, PassGpus, SetVariable
 from preflight.findings.remedies import DESTROY_PROCESS_GROUP
 from preflight.predict import rendezvous

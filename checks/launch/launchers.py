@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, LaunchFlag
 from preflight.job.options import positive
 from preflight.job.scheduler import slurm_step

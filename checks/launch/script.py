@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from preflight.facts.script import Script
-from preflight.findings import Finding, check, ok
+from preflight.findings import Finding, ok
+from preflight.findings.check import check
 
 from ._workload import of_the_file
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.facts.job import Job
 from preflight.facts.launch import Sizes
-from preflight.findings import Finding, check, fail, ok, skip
+from preflight.findings import Finding, fail, ok, skip
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.predict.shape import Shape
 from preflight.text import counted

@@ -6,7 +6,8 @@ from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.facts.program import Imports
 from preflight.facts.script import Script
-from preflight.findings import Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import ONE_TASK_PER_NODE, UNBIND_GPUS
 from preflight.job.options import positive

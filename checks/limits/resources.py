@@ -10,7 +10,8 @@ from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.node import Cgroup, Environment, Limits, Machine, Process, Runtime
 from preflight.facts.rdma import CONNECTION_BYTES, Verbs
-from preflight.findings import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, RaiseLimit, RaiseQuota, SetVariable
 from preflight.findings.remedies import UPGRADE_RUNTIME
 from preflight.job.options import positive

@@ -5,7 +5,8 @@ from __future__ import annotations
 from preflight.facts import Fact, known
 from preflight.facts.gpu import Cuda
 from preflight.facts.software import NcclLibrary, NetPlugin, Python, Torch, Wheels
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.findings.remedies import UPGRADE_DRIVER
 from preflight.predict.cuda_versions import numbers

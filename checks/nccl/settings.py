@@ -10,7 +10,8 @@ from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import ConfigFile, NcclFiles, NcclLibrary, NcclTargets, Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, SetVariable, UnsetVariable
 from preflight.predict import nccl_names, nccl_settings, nccl_values
 from preflight.predict.cuda_versions import numbers

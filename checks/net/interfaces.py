@@ -10,7 +10,8 @@ from preflight.facts.job import Job
 from preflight.facts.network import Address, Network, OwnName, Routing
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, HostNetwork, SetVariable, UnsetVariable
 from preflight.predict.addresses import best_interface, describe, flaw, is_loopback, span
 from preflight.predict.fabric import Fabric, Transport

@@ -7,7 +7,8 @@ from preflight.facts.job import Job
 from preflight.facts.network import Address, Chain, Firewall, Loop, Network, OwnName, Path
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.software import EntryScript, Torch
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, LaunchFlag, SetVariable
 from preflight.findings.remedies import RENAME_NODE
 from preflight.predict.addresses import best_interface, describe, is_ipv6, is_loopback, subnet

@@ -11,7 +11,8 @@ from preflight.facts.node import Machine
 from preflight.facts.rdma import Rdma
 from preflight.facts.site import HardwareError, HardwareLog, History, Policy
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import CHECK_LINK, REBOOT
 from preflight.predict import inventory

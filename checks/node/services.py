@@ -5,7 +5,8 @@ from __future__ import annotations
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.node import Runtime
 from preflight.facts.site import Clock, CommandOutcome, Folder, Policy, Services
-from preflight.findings import Finding, check, fail, ok, skip, unknown
+from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.text import listed, quote
 

@@ -6,7 +6,8 @@ from preflight.facts import Fact
 from preflight.facts.building import Habits, Toolchain
 from preflight.facts.program import Imports
 from preflight.facts.software import Jit, Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, ok, skip, unknown, warn
+from preflight.findings import Finding, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, Fix, SetVariable, UnsetVariable
 from preflight.findings.remedies import INSTALL_COMPILER
 from preflight.predict.cuda_versions import numbers

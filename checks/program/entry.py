@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from preflight.facts import Fact, Failed, known
 from preflight.facts.job import Job
 from preflight.facts.program import Entry, Imports
-from preflight.findings import Finding, check, fail, ok, skip, unknown
+from preflight.findings import Finding, fail, ok, skip, unknown
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, UnsetVariable
 from preflight.text import dotted, listed, quote
 

@@ -7,7 +7,8 @@ from preflight.facts.building import Extensions, Habits, Jax, Misfit
 from preflight.facts.gpu import Cuda
 from preflight.facts.program import Imports
 from preflight.facts.software import Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import UPGRADE_DRIVER
 from preflight.predict.cuda_versions import DRIVER_FLOORS, newest_major

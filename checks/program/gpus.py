@@ -8,7 +8,8 @@ from preflight.facts.gpu import GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.node import Environment, Runtime
 from preflight.facts.software import Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, PassGpus
 from preflight.predict.gpu_model import GpuDriver
 from preflight.predict.gpus import HIDES_GPUS

@@ -6,7 +6,8 @@ import os.path
 from collections.abc import Iterable
 
 from preflight.facts.program import Imports, ImportTrial, Missing, Unmet
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Together
 from preflight.predict.package_names import distribution_of, required_name
 from preflight.text import counted, dotted, listed, quote

@@ -9,7 +9,8 @@ from preflight.facts import Fact, Failed
 from preflight.facts.building import Destination, Habits, NamedFile
 from preflight.facts.job import Job
 from preflight.facts.site import Folder, Policy
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
 from preflight.predict.premises import UNCHANGED
 from preflight.text import listed, quote

@@ -10,7 +10,8 @@ from preflight.facts.job import Job
 from preflight.facts.rdma import Rdma, Verbs
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import NetPlugin
-from preflight.findings import CONTAINER_OR_NODE, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, PassDevice, SetVariable, Together
 from preflight.findings.remedies import INSTALL_VERBS
 from preflight.predict.fabric import NODE_STAGES, Fabric, has_compute

@@ -6,7 +6,8 @@ from preflight.facts import Fact
 from preflight.facts.gpu import Pci
 from preflight.facts.rdma import Rdma
 from preflight.facts.site import History, Policy
-from preflight.findings import Finding, check, fail, ok, skip
+from preflight.findings import Finding, fail, ok, skip
+from preflight.findings.check import check
 from preflight.findings.remedies import CHECK_LINK
 from preflight.predict import inventory
 from preflight.predict.gpu_model import NodeGpus

@@ -10,7 +10,8 @@ from preflight.facts.gpu import GpuKernel
 from preflight.facts.job import Job
 from preflight.facts.network import Network
 from preflight.facts.node import Machine
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, SetVariable
 from preflight.findings.remedies import LOAD_PEERMEM
 from preflight.predict import gids

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.facts.container import ContainerSpec
 from preflight.facts.node import Cgroup, Shm
-from preflight.findings import CONTAINER_OR_JOB, CONTAINER_OR_NODE, Finding, check, fail, ok, skip, warn
+from preflight.findings import Finding, fail, ok, skip, warn
+from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, Fix, RaiseQuota, RaiseShm
 from preflight.findings.remedies import MOUNT_SHM
 from preflight.predict.nccl_shm import ShmNeed

@@ -7,7 +7,8 @@ from preflight.facts.gpu import Cuda
 from preflight.facts.job import Job
 from preflight.facts.program import Imports
 from preflight.facts.software import NETWORK_FILE_SYSTEMS, Jit, Python, Torch
-from preflight.findings import CONTAINER_OR_JOB, Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import CONTAINER_OR_JOB, check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import INSTALL_COMPILER
 from preflight.predict.cuda_versions import code_for, newest_major, numbers

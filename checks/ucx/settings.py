@@ -11,7 +11,8 @@ from preflight.facts.node import Environment
 from preflight.facts.rdma import Rdma
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import Ucx, UcxFiles
-from preflight.findings import Finding, check, fail, ok, skip, unknown, warn
+from preflight.findings import Finding, fail, ok, skip, unknown, warn
+from preflight.findings.check import check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.predict import ucx as model
 from preflight.predict.inventory import active_ports

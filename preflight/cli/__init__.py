@@ -13,7 +13,8 @@ import click
 from preflight import __version__
 from preflight.cli import commands
 from preflight.system.launch import tell
-from preflight.text import InputError, printable
+from preflight.text import printable
+from preflight.text.errors import InputError
 
 _OWN_OPTIONS = ("-h", "--help", "--version")
 _BAD_INPUT = 2

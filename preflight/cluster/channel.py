@@ -12,7 +12,7 @@ from typing import Any
 
 from preflight.cluster.targets import unmapped
 from preflight.facts.codec import decode, encode
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 MEMBER_BYTES = 1 << 18
 HOST_BYTES = 1 << 23

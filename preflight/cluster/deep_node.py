@@ -17,7 +17,7 @@ from preflight.facts import known
 from preflight.facts.cluster import Member
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.speed import ON_A_GPU, TCP, Part
-from preflight.probes import Root
+from preflight.probes.root import Root
 
 
 class DeepNode:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from preflight.cluster import siblings
 from preflight.cluster.place import Siblings
 from preflight.facts.job import Job
-from preflight.findings import Check
+from preflight.findings.check import Check
 from preflight.findings.results import Report, Result
 from preflight.job.options import number
 from preflight.job.scheduler import slurm_step

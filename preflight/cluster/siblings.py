@@ -20,7 +20,7 @@ from preflight.cluster.channel import MEMBER_BYTES, nonce
 from preflight.cluster.messages import SharedResult
 from preflight.cluster.place import Siblings
 from preflight.facts.codec import decode, encode
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 # The tasks of a node start together, so one that is later than this is not coming.
 _START_SECONDS = 10

@@ -12,7 +12,8 @@ from preflight.engine.session import Session
 from preflight.findings.results import Report, Result
 from preflight.job.scheduler import has_own_gpus, slurm_step
 from preflight.system.launch import tell
-from preflight.text import InputError, printable
+from preflight.text import printable
+from preflight.text.errors import InputError
 
 if TYPE_CHECKING:
     from preflight.cluster.messages import SharedResult

@@ -17,9 +17,9 @@ from preflight.engine.options import Options
 from preflight.engine.session import Session
 from preflight.facts.job import Job
 from preflight.findings.results import Report
-from preflight.probes import Root
+from preflight.probes.root import Root
 from preflight.report.quotes import with_quotes
-from preflight.text import InputError
+from preflight.text.errors import InputError
 from preflight.text.redaction import redact
 
 _SECONDS = 10.0

@@ -10,9 +10,10 @@ from functools import cache
 from types import ModuleType
 
 from preflight.engine.validation import accept_probes, problems_among, problems_of
-from preflight.findings import FAMILIES, Check
+from preflight.findings import FAMILIES
+from preflight.findings.check import Check
 from preflight.probes import Probe
-from preflight.text import InputError
+from preflight.text.errors import InputError
 from preflight.text.spelling import nearest
 
 

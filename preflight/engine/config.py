@@ -12,7 +12,8 @@ from preflight.facts.codec import decode
 from preflight.facts.site import Expect, Policy, Require, SiteConfig, SlurmSettings, Thresholds
 from preflight.job import hostlist
 from preflight.system.files import read_limited
-from preflight.text import MIB, InputError
+from preflight.text import MIB
+from preflight.text.errors import InputError
 from preflight.text.spelling import nearest
 
 if sys.version_info >= (3, 11):

@@ -15,9 +15,10 @@ from preflight.facts.job import Job
 from preflight.facts.site import Policy
 from preflight.facts.snapshot import Snapshot
 from preflight.predict.registry import PREDICTIONS
-from preflight.probes import Probe, Probing, Root
+from preflight.probes import Probe, Probing
 from preflight.probes.loader import Loader
 from preflight.probes.program.entry_script import NOT_FOUND
+from preflight.probes.root import Root
 from preflight.system.children import Children, attempt
 
 # A fact, and the question that it answers if it has several answers.

@@ -16,7 +16,8 @@ from preflight.facts.job import Job
 from preflight.facts.node import Runtime
 from preflight.facts.site import Policy
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Check, Finding, skip, unknown
+from preflight.findings import Finding, skip, unknown
+from preflight.findings.check import Check
 from preflight.findings.fixes import Advice, Fix, RenameVariables, SetVariable, UnsetVariable, revised
 from preflight.findings.results import Report, Result, worst_first
 from preflight.predict.premises import RUNS_HERE

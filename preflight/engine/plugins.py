@@ -14,12 +14,13 @@ from preflight.engine.catalog import all_checks, all_probes, checks_in, probes_i
 from preflight.engine.resolver import Resolver
 from preflight.engine.validation import BLAMES, problems_among, problems_of, strangers
 from preflight.facts import Absent, Failed
-from preflight.findings import Check, Finding, unknown
+from preflight.findings import Finding, unknown
+from preflight.findings.check import Check
 from preflight.findings.fixes import Advice
 from preflight.findings.results import WORST_FIRST
 from preflight.probes import SECONDS, Probe
 from preflight.system.children import Children
-from preflight.text import InputError
+from preflight.text.errors import InputError
 from preflight.text.redaction import redact
 
 GROUP = "preflight.checks"

@@ -20,7 +20,7 @@ from preflight.facts.job import Job
 from preflight.facts.node import Environment
 from preflight.facts.site import SiteConfig
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Check
+from preflight.findings.check import Check
 from preflight.findings.results import Report
 from preflight.job import apply_flags, read_job
 from preflight.predict.same_host import is_on_the_host
@@ -28,7 +28,7 @@ from preflight.probes import Probing
 from preflight.probes.node.environment import read_environment
 from preflight.probes.program.launcher_files import read_launcher_file
 from preflight.system.children import in_time
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 DEFAULT_CONFIG = "/etc/preflight.toml"
 DEFAULT_HOST = "/run/preflight/host.json"

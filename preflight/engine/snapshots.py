@@ -14,7 +14,8 @@ from preflight.facts.job import Job
 from preflight.facts.site import Policy
 from preflight.facts.snapshot import Snapshot
 from preflight.system.files import read_limited
-from preflight.text import MIB, InputError
+from preflight.text import MIB
+from preflight.text.errors import InputError
 from preflight.text.redaction import redact_document
 
 FORMAT = 1

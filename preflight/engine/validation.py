@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from preflight.engine.resolver import BESIDE, parameters
 from preflight.facts.container import CONTAINER_SETTINGS
-from preflight.findings import Check
+from preflight.findings.check import Check
 from preflight.predict.premises import PREMISES
 from preflight.predict.registry import PREDICTIONS
 from preflight.probes import CONTAINER, IMAGE, MACHINE, TRIED, Probe

@@ -11,7 +11,8 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from preflight.text import KIB, MIB, InputError
+from preflight.text import KIB, MIB
+from preflight.text.errors import InputError
 
 STANDARD_INPUT = "-"
 BLOCK = MIB

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Union
 
 from preflight.facts import Absent, Failed
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _JSON_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 

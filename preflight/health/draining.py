@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from preflight.findings import Check
+from preflight.findings.check import Check
 from preflight.findings.results import Report, Result
 
 PASSES_TO_RESUME = 3

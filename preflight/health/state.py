@@ -14,7 +14,8 @@ from preflight.facts.site import History
 from preflight.health.deadline import Deadline
 from preflight.system.children import in_time
 from preflight.system.files import read_limited, write_atomically
-from preflight.text import MIB, InputError
+from preflight.text import MIB
+from preflight.text.errors import InputError
 
 FORMAT = 1
 

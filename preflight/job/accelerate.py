@@ -14,7 +14,7 @@ from preflight.job.config_file import ConfigFile, place_of_error
 from preflight.job.options import number, positive
 from preflight.job.sizes import Arguments
 from preflight.syntax.words import UNKNOWN
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 # What the file may say, and what accelerate takes where it does not. Its rdzv_backend and same_network are never
 # used, since those options have defaults of their own.

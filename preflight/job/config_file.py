@@ -8,7 +8,7 @@ import re
 from preflight.facts.location import Location, location_of
 from preflight.syntax import documents
 from preflight.syntax.words import UNKNOWN, Word
-from preflight.text import InputError
+from preflight.text.errors import InputError
 from preflight.text.quoting import quoted_line
 
 

@@ -9,7 +9,7 @@ from preflight.job import container_tables
 from preflight.job.command import Command
 from preflight.syntax.options import Options
 from preflight.syntax.words import UNKNOWN, assignments, part_of
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 PREFIXES = ("SINGULARITY", "APPTAINER")
 _NOT_PASSED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -11,7 +11,7 @@ from preflight.job.command import Command, Files
 from preflight.job.config_file import ConfigFile
 from preflight.job.options import positive
 from preflight.job.sizes import Arguments
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _KEYS = {"batch": "train_batch_size", "micro": "train_micro_batch_size_per_gpu", "steps": "gradient_accumulation_steps"}
 # Transformers puts these in place of "auto", and refuses a file that has other numbers.

@@ -14,7 +14,8 @@ from preflight.facts.node import Runtime
 from preflight.findings.results import Report, Result, Unreadable, worst_first
 from preflight.lint.judging import Linter
 from preflight.report.quotes import with_quotes
-from preflight.text import InputError, counted, listed
+from preflight.text import counted, listed
+from preflight.text.errors import InputError
 
 _DOCUMENTS = (".yaml", ".yml", ".json")
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sub", ".job", ".batch", ".sl")

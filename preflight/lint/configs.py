@@ -13,7 +13,7 @@ from preflight.job.config_file import ConfigFile
 from preflight.job.sizes import Arguments
 from preflight.lint.judging import Linter
 from preflight.syntax.words import located
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _OF_THE_SHAPE = ("launch.ranks", "launch.gpus", "launch.master")
 

@@ -15,7 +15,8 @@ from preflight.findings.results import Report
 from preflight.lint.configs import judge_config
 from preflight.lint.judging import Linter
 from preflight.syntax.documents import Field
-from preflight.text import InputError, listed
+from preflight.text import listed
+from preflight.text.errors import InputError
 
 
 def judge_documents(texts: Mapping[str, str], linter: Linter) -> tuple[list[Report], dict[str, InputError]]:

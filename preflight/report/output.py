@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 from preflight.findings.results import Report
 from preflight.report.terminal import Style, to_text
 from preflight.system.launch import offer
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 if TYPE_CHECKING:
     from preflight.engine.session import Session

@@ -8,7 +8,8 @@ from functools import cache
 
 from preflight.findings.results import Report, Result
 from preflight.system.files import read_limited
-from preflight.text import MIB, InputError
+from preflight.text import MIB
+from preflight.text.errors import InputError
 from preflight.text.quoting import quoted_line
 
 # in lines

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby
 
-from preflight.findings import Check
+from preflight.findings.check import Check
 
 _PREFACE = """# Checks
 

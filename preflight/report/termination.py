@@ -8,7 +8,8 @@ import os
 from preflight.findings.results import Report
 from preflight.report.wording import steps
 from preflight.system.files import write_atomically
-from preflight.text import InputError, printable
+from preflight.text import printable
+from preflight.text.errors import InputError
 
 PATH = "/dev/termination-log"
 MOST_BYTES = 4096

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from preflight.syntax.words import located
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, Optional, TypeVar
 
 from preflight.syntax.words import part_of
-from preflight.text import InputError
+from preflight.text.errors import InputError
 from preflight.text.spelling import nearest
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 MOST_VALUES = 1_000_000
 DEEPEST = 100

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from preflight.facts import Failed
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 # Each step finds one fact, which is handed back under the step's key.
 Steps = Mapping[Any, Callable[[], object]]

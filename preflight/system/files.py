@@ -7,7 +7,8 @@ import errno
 import os
 import stat
 
-from preflight.text import InputError, size
+from preflight.text import size
+from preflight.text.errors import InputError
 
 
 def read_limited(path: str, most: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Small helpers for the words and numbers in messages, and the one error that is the user's to mend."""
+"""Small helpers for the words and numbers in messages."""
 
 from __future__ import annotations
 
@@ -6,11 +6,6 @@ import re
 from collections.abc import Iterable
 
 from preflight.text.redaction import redact
-
-
-class InputError(Exception):
-    """Bad usage or input: shown as one line, with exit status 2."""
-
 
 KIB = 1 << 10
 MIB = 1 << 20

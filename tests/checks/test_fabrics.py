@@ -15,8 +15,8 @@ from preflight.facts.rdma import Gid, Verbs, VerbsDevice
 from preflight.facts.site import History, Sample
 from preflight.facts.software import NetPlugin
 from preflight.predict.name_list import naming, parse
-from preflight.probes import Root
 from preflight.probes.rdma.devices import read_rdma
+from preflight.probes.root import Root
 from preflight.text import MIB
 from tests.kit import ETH0, NONE, gpu, gpus, hca, hcas, network, node, preflight, report, results, roce, shared, tree
 

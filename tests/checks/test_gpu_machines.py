@@ -9,8 +9,8 @@ from preflight.facts.gpu import Cuda, Exercise, KernelLog, NvlinkFabric, Nvml, P
 from preflight.facts.job import Job
 from preflight.facts.node import Runtime
 from preflight.facts.site import HardwareError, HardwareLog, History, Policy
-from preflight.probes import Root
 from preflight.probes.node.kernel_log import read_hardware_log
+from preflight.probes.root import Root
 from preflight.report.wording import steps
 from preflight.text import GIB
 from tests.kit import NONE, RULES, gpu, gpus, node, results, shared, tree

@@ -13,7 +13,7 @@ from preflight.engine.snapshots import dump_snapshot
 from preflight.facts import Absent
 from preflight.facts.node import Environment, Limit, Shm
 from preflight.facts.software import ConfigFile, NcclFiles
-from preflight.probes import Root
+from preflight.probes.root import Root
 from preflight.text import GIB, MIB
 from tests.containers.kit import HOST, problems, projected
 from tests.kit import NO_GPUS, REPOSITORY, hca, hcas, preflight, tree

@@ -3,7 +3,8 @@
 import pytest
 
 from preflight.containers.readers.line import read_line
-from preflight.text import GIB, InputError
+from preflight.text import GIB
+from preflight.text.errors import InputError
 
 
 def read(string, *ahead, **caller):

@@ -7,7 +7,7 @@ from preflight.containers.readers.engine_defaults import read_engine_defaults
 from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
 from preflight.engine.catalog import all_checks
-from preflight.probes import Root
+from preflight.probes.root import Root
 from tests.containers.kit import HOST, problems
 from tests.kit import shared, tree
 

@@ -12,7 +12,8 @@ from preflight.containers.readers.env_file import read_literally
 from preflight.engine.snapshots import load_snapshot
 from preflight.facts import known
 from preflight.job.container_tables import APPTAINER_EXEC, ENGINE_TABLES
-from preflight.text import MIB, InputError
+from preflight.text import MIB
+from preflight.text.errors import InputError
 from tests.kit import REPOSITORY
 from tests.lab.kit import CACHE, Lab
 

@@ -11,7 +11,7 @@ from preflight.engine.gather import gather
 from preflight.facts import Failed
 from preflight.facts.job import Job
 from preflight.facts.node import Cgroup, HugePages, Quota
-from preflight.probes import Probing, Root
+from preflight.probes import Probing
 from preflight.probes.node.cgroup import read_cgroup
 from preflight.probes.node.hugepages import read_hugepages
 from preflight.probes.node.kernel_log import read_hardware_log, read_kernel_log
@@ -19,6 +19,7 @@ from preflight.probes.node.machine import read_runtime
 from preflight.probes.node.pci import read_pci
 from preflight.probes.nvidia.kernel import read_gpu_kernel
 from preflight.probes.rdma.devices import read_counters, read_rdma
+from preflight.probes.root import Root
 from preflight.text import MIB
 from tests.kit import gpu, gpus, hcas, node, results, shared, tree
 

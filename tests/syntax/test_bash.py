@@ -8,7 +8,7 @@ import pytest
 
 from preflight.syntax.bash.shell import Shell
 from preflight.syntax.bash.text import is_known, of_file
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 NAMES = ["A", "B", "C", "D"]
 # `hidden` stands for whatever the reader cannot know: a program that prints, and one that fails or not.

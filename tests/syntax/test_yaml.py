@@ -7,7 +7,7 @@ import yaml
 
 from preflight.syntax import documents, shell
 from preflight.syntax.options import Table
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 POD = """\
 kind: Pod # a comment

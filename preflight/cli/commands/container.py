@@ -10,7 +10,7 @@ from preflight.cli import options as shared
 from preflight.containers.inquiry import Inquiry
 from preflight.containers.review import abridged
 from preflight.report.output import deliver
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 
 class _WholeText(click.types.StringParamType):

@@ -20,7 +20,7 @@ from preflight.facts.cluster import Cluster
 from preflight.facts.node import Runtime
 from preflight.findings.results import Report
 from preflight.report.output import deliver
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 
 @click.command("diff")

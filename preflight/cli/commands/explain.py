@@ -13,7 +13,8 @@ from preflight.explain.reasoning import diagnose
 from preflight.explain.scan import Scan, scan
 from preflight.explain.terminal import to_text
 from preflight.report.output import wants_colour, write
-from preflight.text import MIB, InputError
+from preflight.text import MIB
+from preflight.text.errors import InputError
 
 _WORTH_A_BAR = 16 * MIB
 

@@ -14,7 +14,8 @@ from preflight.engine.session import Session
 from preflight.findings.results import Report
 from preflight.report.output import deliver, rendered
 from preflight.system.launch import become, offer, tell
-from preflight.text import InputError, printable
+from preflight.text import printable
+from preflight.text.errors import InputError
 
 
 @click.command("run", cls=shared.Forgiving, context_settings=shared.LAUNCH_SETTINGS)

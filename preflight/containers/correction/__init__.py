@@ -10,7 +10,7 @@ from preflight.containers.review import Reviewer
 from preflight.engine.catalog import all_checks
 from preflight.findings.fixes import Fix, Together
 from preflight.findings.results import Report, Result
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _MOST_CHANGES = 64
 

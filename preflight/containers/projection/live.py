@@ -19,7 +19,7 @@ from preflight.engine.snapshots import load_snapshot
 from preflight.facts import Failed
 from preflight.facts.node import Machine
 from preflight.facts.snapshot import Snapshot
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 # Time to pull a large image, and to start eight GPUs.
 LONGEST_SECONDS = 1800

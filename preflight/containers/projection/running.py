@@ -17,15 +17,15 @@ from preflight.containers.readers.inspection import is_inspection, read_inspecti
 from preflight.facts.job import Job
 from preflight.facts.node import Process
 from preflight.findings.results import Subject
-from preflight.probes import Root
 from preflight.probes.network.interfaces import read_network
 from preflight.probes.network.routing import read_routing
 from preflight.probes.node.cgroup import read_cgroup
 from preflight.probes.node.machine import CAP_IPC_LOCK, honoured_capabilities, read_limits_of, read_runtime, read_shm
 from preflight.probes.program.nccl import read_nccl_files
+from preflight.probes.root import Root
 from preflight.syntax.documents import Field, parse
 from preflight.system.children import Children, attempt
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _CAP_SYS_RAWIO, _CAP_SYS_NICE = 17, 23
 _CLONE_NEWNET = 0x40000000

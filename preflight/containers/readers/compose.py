@@ -21,7 +21,8 @@ from preflight.facts.container import Workload
 from preflight.syntax.documents import Field
 from preflight.syntax.options import Option, Options, boolean
 from preflight.syntax.words import UNKNOWN, part_of
-from preflight.text import InputError, listed
+from preflight.text import listed
+from preflight.text.errors import InputError
 
 _OPTION_OF = {
     "shm_size": "shm-size",

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from preflight.syntax.documents import Field, parse
 from preflight.syntax.words import part_of
 from preflight.system.files import read_limited
-from preflight.text import KIB, MIB, InputError, size
+from preflight.text import KIB, MIB, size
+from preflight.text.errors import InputError
 
 LARGEST_FILE = 4 * MIB
 # of one value, once the variables in it are expanded; Linux passes on no longer one

@@ -12,10 +12,10 @@ from preflight.containers.readers import units
 from preflight.containers.readers.documents import load
 from preflight.containers.readers.engine_options import read_ulimits
 from preflight.facts.node import Limit
-from preflight.probes import Root
 from preflight.probes.node.machine import read_limits_of
+from preflight.probes.root import Root
 from preflight.syntax.options import Option, Options
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _DAEMON_FILE = "/etc/docker/daemon.json"
 

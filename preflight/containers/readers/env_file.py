@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from preflight.containers.readers.documents import LARGEST_FILE, read_text
 from preflight.probes.node.environment import read_environment
 from preflight.system.files import read_limited
-from preflight.text import KIB, InputError, listed, size
+from preflight.text import KIB, listed, size
+from preflight.text.errors import InputError
 
 # Go's bufio.Scanner, with which each engine reads, takes no more.
 _LONGEST_LINE = 64 * KIB

@@ -15,7 +15,8 @@ from preflight.containers.readers.inspection import is_inspection, read_inspecti
 from preflight.containers.readers.workloads import is_object, read_objects
 from preflight.containers.whole_job.nodes import as_whole_jobs
 from preflight.syntax.documents import Field, parse
-from preflight.text import InputError, listed
+from preflight.text import listed
+from preflight.text.errors import InputError
 
 MOST_CONTAINERS = 1000
 MOST_FILES = 1000

@@ -10,7 +10,7 @@ from preflight.containers.readers.engine_options import read_options
 from preflight.job.container_tables import ENGINE_TABLES
 from preflight.syntax.documents import Field
 from preflight.syntax.options import Option, Options, boolean
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 _OPTION_OF = {
     "IpcMode": "ipc",

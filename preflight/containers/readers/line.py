@@ -20,7 +20,8 @@ from preflight.job import container_tables, script, tables, wrappers
 from preflight.job.command import Command
 from preflight.syntax.options import Option, Options, Table
 from preflight.syntax.words import UNKNOWN
-from preflight.text import InputError, listed
+from preflight.text import listed
+from preflight.text.errors import InputError
 
 _EXPECTED = "docker, podman, nerdctl, apptainer, singularity, or srun with --container-image"
 _DAEMON = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from preflight.syntax.options import Option, Options, Table
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 # As NAME=VALUE. No image's own program would take these.
 _OF_THE_ENGINE_ALONE = (

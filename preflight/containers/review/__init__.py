@@ -17,7 +17,7 @@ from preflight.engine.judge import judge
 from preflight.facts import NO_HOST
 from preflight.facts.node import Limits
 from preflight.facts.snapshot import Snapshot
-from preflight.findings import Check
+from preflight.findings.check import Check
 from preflight.findings.fixes import Advice, HostNetwork, SetVariable, revised
 from preflight.findings.results import Report, Result, worst_first
 from preflight.job import JobFlags

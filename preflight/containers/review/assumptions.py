@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from preflight.containers.config import Container
 from preflight.facts.site import Policy
-from preflight.findings import Check, not_certain
+from preflight.findings import not_certain
+from preflight.findings.check import Check
 from preflight.findings.results import Result
 
 

@@ -22,7 +22,7 @@ from preflight.health.state import Store
 from preflight.report.output import deliver
 from preflight.system.children import in_time
 from preflight.system.files import write_atomically
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 # Of the time that is left. The last is for each of the config, the plugins and a baseline.
 _PROCESSES_SHARE, _PROBE_SHARE, _WAITING_SHARE = 0.05, 0.7, 0.4

@@ -20,7 +20,7 @@ from preflight.lint.script.launches import Launch, at_start, read_launch
 from preflight.lint.script.reading import follow
 from preflight.lint.script.shapes import Shapes
 from preflight.syntax.words import UNKNOWN, located
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 MOST_LAUNCHES = 200
 _MOST_FLAWS = 20

@@ -19,7 +19,8 @@ from preflight.syntax.bash.text import DEFAULT, Mark, Text, of_file, written
 from preflight.syntax.bash.variables import ARGUMENTS, FOLDER, Variable, plain
 from preflight.syntax.words import UNKNOWN
 from preflight.system.files import read_limited
-from preflight.text import KIB, InputError, size
+from preflight.text import KIB, size
+from preflight.text.errors import InputError
 
 LARGEST_SCRIPT = 256 * KIB
 # Not the {{.Name}} of docker's --format, nor a string with braces in it.

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from preflight.facts import Fact, Failed
 from preflight.facts.network import Chain, Firewall, Match, Rule
-from preflight.probes import CONTAINER, Root, probe
+from preflight.probes import CONTAINER, probe
 from preflight.probes.network.routing import on_one_node
+from preflight.probes.root import Root
 
 _FAMILIES = {1: "inet", 2: "ip", 10: "ip6"}
 _INPUT_HOOK = 1

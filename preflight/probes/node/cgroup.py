@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from preflight.facts import Fact, Failed
 from preflight.facts.node import Cgroup, HugePages, Quota
-from preflight.probes import CONTAINER, Root, probe
+from preflight.probes import CONTAINER, probe
 from preflight.probes.node.mounts import unescaped
+from preflight.probes.root import Root
 from preflight.text import page_label
 
 # v1 writes "no limit" as a number near 2^63.

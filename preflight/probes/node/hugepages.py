@@ -10,7 +10,8 @@ import re
 from preflight.facts import Absent, Fact
 from preflight.facts.node import HugePages, HugeTouch
 from preflight.predict.ucx import WORKER_HUGE_BYTES
-from preflight.probes import MACHINE, TRIED, Root, probe
+from preflight.probes import MACHINE, TRIED, probe
+from preflight.probes.root import Root
 from preflight.text import KIB
 
 _IPC_PRIVATE, _IPC_RMID, _IPC_CREAT, _SHM_HUGETLB = 0, 0, 0o1000, 0o4000

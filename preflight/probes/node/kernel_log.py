@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import KernelLog, Xid
 from preflight.facts.site import HardwareError, HardwareLog
-from preflight.probes import MACHINE, Root, probe
+from preflight.probes import MACHINE, probe
+from preflight.probes.root import Root
 
 _LONGEST_LOG = 1 << 26
 _NVLINK_XIDS, _RECOVERY_XID = range(144, 151), 154

@@ -13,7 +13,8 @@ from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact
 from preflight.facts.node import Limit, Limits, Machine, Process, Runtime, Shm
-from preflight.probes import CONTAINER, MACHINE, Root, probe
+from preflight.probes import CONTAINER, MACHINE, probe
+from preflight.probes.root import Root
 
 CAP_IPC_LOCK = 14
 _CLONE3 = 435

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from preflight.probes import Root
+from preflight.probes.root import Root
 
 
 def unescaped(field: str) -> str:

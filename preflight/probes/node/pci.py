@@ -8,7 +8,8 @@ import struct
 
 from preflight.facts import Fact, Failed
 from preflight.facts.gpu import Pci, PciDevice
-from preflight.probes import MACHINE, Root, probe
+from preflight.probes import MACHINE, probe
+from preflight.probes.root import Root
 
 _DEVICES = "/sys/bus/pci/devices"
 _NVIDIA = "0x10de"

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 
 from preflight.facts import Absent, Fact
 from preflight.facts.site import Clock, CommandOutcome, Folder, History, Policy, Services
-from preflight.probes import CONTAINER, MACHINE, Probing, Root, probe
+from preflight.probes import CONTAINER, MACHINE, Probing, probe
 from preflight.probes.node.mounts import file_systems
+from preflight.probes.root import Root
 from preflight.text import KIB
 from preflight.text.redaction import redact
 

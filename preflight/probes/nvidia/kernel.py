@@ -9,10 +9,11 @@ import re
 
 from preflight.facts import Absent, Fact
 from preflight.facts.gpu import GpuKernel, KernelLog, Pci
-from preflight.probes import CONTAINER, MACHINE, Root, probe
+from preflight.probes import CONTAINER, MACHINE, probe
 from preflight.probes.loader import Loader
 from preflight.probes.node.kernel_log import read_kernel_log
 from preflight.probes.nvidia.nvml import LIBRARY
+from preflight.probes.root import Root
 
 _PEER_MEMORY = {
     "nv_mem": "/sys/kernel/mm/memory_peers/nv_mem/version",

@@ -10,11 +10,12 @@ from preflight.facts.building import Destination, Extensions, Habits, Jax, Named
 from preflight.facts.job import Job
 from preflight.facts.program import Imports
 from preflight.facts.software import EntryScript, Python
-from preflight.probes import IMAGE, TRIED, Root, probe
+from preflight.probes import IMAGE, TRIED, probe
 from preflight.probes.loader import Loader
 from preflight.probes.program.entry import in_its_folder, without_a_program
 from preflight.probes.program.entry_script import without_a_script
 from preflight.probes.program.python import read_python
+from preflight.probes.root import Root
 
 _RUN_JAX = ("jax", "flax", "optax", "equinox")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from preflight.facts.software import ConfigFile
-from preflight.probes import Root
 from preflight.probes.node.environment import could_be_secret
+from preflight.probes.root import Root
 
 _LARGEST = 1 << 20
 

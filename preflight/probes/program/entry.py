@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.job import Job
 from preflight.facts.program import Entry
-from preflight.probes import IMAGE, Root, probe
+from preflight.probes import IMAGE, probe
 from preflight.probes.program.python import LONG_FIRST_LINE, which
+from preflight.probes.root import Root
 from preflight.text.spelling import nearest
 
 

@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from preflight.facts import Absent, Fact
 from preflight.facts.job import Job
 from preflight.facts.software import EntryScript, Python
-from preflight.probes import IMAGE, Root, probe
+from preflight.probes import IMAGE, probe
 from preflight.probes.program.own_modules import find_module, own_sources, project_folders
 from preflight.probes.program.own_variables import last_name, variables_set
 from preflight.probes.program.python import read_python, which
 from preflight.probes.program.sources import nodes_of, read_source
+from preflight.probes.root import Root
 from preflight.system.children import attempt
 
 NOT_FOUND = Absent("the entry script was not found")

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from preflight.facts import Absent, Fact
 from preflight.facts.job import Job
 from preflight.facts.program import Entry, Imports, ImportTrial
-from preflight.probes import IMAGE, TRIED, Probing, Root, probe
+from preflight.probes import IMAGE, TRIED, Probing, probe
 from preflight.probes.program.entry import in_its_folder, without_a_program
+from preflight.probes.root import Root
 
 _TRIAL_SECONDS = 180.0
 

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from preflight.facts import Absent, Fact
 from preflight.facts.building import Habits
 from preflight.facts.software import EntryScript, Jit
-from preflight.probes import IMAGE, Root, probe
+from preflight.probes import IMAGE, probe
 from preflight.probes.node.mounts import file_system_of
 from preflight.probes.program.building import caches
 from preflight.probes.program.entry_script import without_a_script
 from preflight.probes.program.python import which
+from preflight.probes.root import Root
 
 
 @probe("jit", IMAGE, child="program", unless=without_a_script)

@@ -7,7 +7,7 @@ import stat
 
 from preflight.job.command import LARGEST_FILE
 from preflight.system.children import in_time
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 
 def read_launcher_file(path: str, seconds: float) -> str | bool:

@@ -12,11 +12,12 @@ from preflight.facts import Absent, Fact, Failed, known
 from preflight.facts.software import NcclFiles, NcclLibrary, NcclTargets, NetPlugin, Python, Torch
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_sockets import comm_id_host
-from preflight.probes import CONTAINER, IMAGE, TRIED, Root, probe
+from preflight.probes import CONTAINER, IMAGE, TRIED, probe
 from preflight.probes.loader import Found, Loader
 from preflight.probes.network.reach import look_up
 from preflight.probes.program import elf
 from preflight.probes.program.config_files import read_config
+from preflight.probes.root import Root
 
 _SONAME = "libnccl.so.2"
 # Names share their tails with other strings, so none need follow a NUL.

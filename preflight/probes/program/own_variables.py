@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from preflight.probes import Root
 from preflight.probes.program.sources import nodes_of, read_source
+from preflight.probes.root import Root
 
 # the variables on which a `fail` may rest
 _JUDGED = r"NCCL_(SOCKET_(IF|FAM)|IB_(HCA|DISABLE|GID)|NET(_PLUGIN)?$|COMM_ID|ALGO|PROTO)|GLOO_|UCX_|CUDA_VISIBLE"

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.job import Job
 from preflight.facts.software import Python
-from preflight.probes import IMAGE, Root, probe
+from preflight.probes import IMAGE, probe
+from preflight.probes.root import Root
 
 # what pip and uv write in place of a first line that would be too long
 LONG_FIRST_LINE = r"""#!/bin/sh\n'''exec' ["']?(/[^"'\n]*?)["']? "\$0" """

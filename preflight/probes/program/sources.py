@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from preflight.probes import Root
+from preflight.probes.root import Root
 
 _LARGEST_SOURCE = 1 << 22
 # When an import runs: as its file is loaded, perhaps then, or only if a function is called.

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from preflight.facts import Absent, Fact
 from preflight.facts.software import Python, Shadow, Torch, Wheels
-from preflight.probes import IMAGE, Root, probe
+from preflight.probes import IMAGE, probe
 from preflight.probes.loader import Loader
 from preflight.probes.program import elf
+from preflight.probes.root import Root
 
 _FILES = Root()
 

@@ -9,9 +9,10 @@ import os
 from preflight.facts import Absent, Fact, known
 from preflight.facts.node import HugePages
 from preflight.facts.software import Ucx, UcxFiles
-from preflight.probes import CONTAINER, IMAGE, Probing, Root, probe
+from preflight.probes import CONTAINER, IMAGE, Probing, probe
 from preflight.probes.loader import Loader
 from preflight.probes.program.config_files import read_config
+from preflight.probes.root import Root
 
 
 def find_ucx(root: Root, loader: Loader) -> Fact[Ucx]:

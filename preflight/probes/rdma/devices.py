@@ -9,7 +9,8 @@ import socket
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.rdma import SWITCH_PORT_GBPS, Gid, Rdma, RdmaDevice, RdmaPort
 from preflight.facts.site import Counters
-from preflight.probes import CONTAINER, MACHINE, Root, probe
+from preflight.probes import CONTAINER, MACHINE, probe
+from preflight.probes.root import Root
 
 _DEVICES = "/sys/class/infiniband"
 _VERBS = "/sys/class/infiniband_verbs"

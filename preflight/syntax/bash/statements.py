@@ -17,7 +17,7 @@ from preflight.syntax.bash.grammar import Source
 from preflight.syntax.bash.text import EMPTY, Mark, Text, derived, is_known, joined, written
 from preflight.syntax.bash.variables import ARGUMENTS, LONGEST_VALUE, Variables, merged
 from preflight.syntax.words import UNKNOWN
-from preflight.text import InputError
+from preflight.text.errors import InputError
 
 MOST_STEPS = 50_000
 DEEPEST = 64

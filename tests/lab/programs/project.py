@@ -9,7 +9,7 @@ from preflight.containers.readers.line import read_line
 from preflight.containers.review import Reviewer
 from preflight.engine.catalog import all_checks
 from preflight.engine.snapshots import dump_snapshot, load_snapshot
-from preflight.probes import Root
+from preflight.probes.root import Root
 
 host = load_snapshot("host.json")
 for file in [*Path().glob("*.line"), *Path().glob("*.inspect")]:

@@ -13,12 +13,12 @@ from itertools import islice
 from preflight.facts import Absent, Fact, Failed
 from preflight.facts.building import Extensions, Jax, Misfit
 from preflight.facts.program import Imports, Package
-from preflight.probes import Root
 from preflight.probes.loader import Loader
 from preflight.probes.program import sources
 from preflight.probes.program._building.habits import project_files
 from preflight.probes.program._building.symbols import NEEDED, RPATH, RUNPATH, UNREADABLE, Library
 from preflight.probes.program._imports.finder import listing
+from preflight.probes.root import Root
 
 _FILES = Root()
 _TORCH_LIBRARY = r"lib(c10|torch)(_(cpu|cuda|cuda_cu|cuda_cpp|hip|xpu|python))?\.so$"

@@ -11,9 +11,9 @@ from itertools import islice
 
 from preflight.facts.building import Destination, NamedFile
 from preflight.facts.job import Job
-from preflight.probes import Root
 from preflight.probes.node.mounts import file_system_of
 from preflight.probes.program.sources import text_of
+from preflight.probes.root import Root
 from preflight.text.spelling import nearest
 
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x80000700

@@ -14,11 +14,11 @@ from preflight.facts import known
 from preflight.facts.building import Habits, Toolchain, Toolkit
 from preflight.facts.program import Imports
 from preflight.facts.software import NETWORK_FILE_SYSTEMS, Python, Torch
-from preflight.probes import Root
 from preflight.probes.node.mounts import file_system_of
 from preflight.probes.program.building import caches
 from preflight.probes.program.python import which
 from preflight.probes.program.torch import read_torch
+from preflight.probes.root import Root
 from preflight.text import dotted
 
 _FILES = Root()

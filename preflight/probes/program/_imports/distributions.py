@@ -9,8 +9,8 @@ from functools import cache
 from typing import NamedTuple
 
 from preflight.predict.package_names import distribution_of, normal
-from preflight.probes import Root
 from preflight.probes.program._imports.finder import Module, listing
+from preflight.probes.root import Root
 
 _LARGEST_METADATA = 1 << 17
 

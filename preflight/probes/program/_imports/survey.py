@@ -13,7 +13,6 @@ from preflight.facts.job import Job
 from preflight.facts.program import Entry, Imports, Missing, Package
 from preflight.facts.software import Python
 from preflight.predict.package_names import distribution_of, required_name
-from preflight.probes import Root
 from preflight.probes.program._imports.distributions import Distributions
 from preflight.probes.program._imports.finder import Finder, Module, listing
 from preflight.probes.program._imports.interpreter import Interpreter
@@ -22,6 +21,7 @@ from preflight.probes.program._imports.requirements import applies, find_unmet, 
 from preflight.probes.program._imports.walk import Walk
 from preflight.probes.program.python import read_python, which
 from preflight.probes.program.sources import code_of, imports_in, text_of
+from preflight.probes.root import Root
 
 # Compiling takes about a millisecond for every 4 kB. The script itself is always compiled.
 _MOST_COMPILED_BYTES = 1 << 17
