@@ -67,6 +67,13 @@ def test_one_that_is_loaded_late_only_warns(scene, files):
     scene.assert_named("python t.py", "program.extensions", GONE, status="warn")
 
 
+def test_one_that_setup_py_installed(scene):
+    listed = {"site/old-1.0-py3.egg-info/installed-files.txt": "../old/__init__.py\n../amp_C.so\n"}
+    scene.write({"t.py": "import old", "site/old/__init__.py": "import torch, amp_C", **listed})
+    extension(scene, "amp_C.so", GONE)
+    scene.assert_named("python t.py", "program.extensions", "--no-binary old old")
+
+
 def test_a_weak_symbol_need_not_exist(scene):
     extension(scene.write({"t.py": "import fast"}), "fast_cuda.so", GONE, attribute="__attribute__((weak))")
     scene.assert_quiet("python t.py")

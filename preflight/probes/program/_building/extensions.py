@@ -30,6 +30,7 @@ _PASSED_OVER = {"torch", "functorch", "nvidia", "triton", "numpy", "scipy", "pan
 _WITH_TRANSFORMERS = ("flash_attn", "torchvision")
 # A package does not import without these, though no plain `import` line of its own shows that.
 _VITAL = r"/(flash_attn_2_cuda\.[^/]*|torchvision/_C\.so|torchaudio/lib/libtorchaudio\.so)$"
+_RECORDS = (".dist-info", ".egg-info")
 _MOST_FILES = 200
 
 
@@ -84,14 +85,17 @@ def examine(imports: Imports, script: str, search_path: tuple[str, ...], loader:
 def _records(search_path: Sequence[str]) -> dict[str, str]:
     """Each distribution's folder of records, by its name with underscores."""
     found = ((site, name) for site in reversed(search_path) for name in listing(site))
-    return {name.partition("-")[0].lower(): f"{site}/{name}" for site, name in found if name.endswith(".dist-info")}
+    return {name.partition("-")[0].lower(): f"{site}/{name}" for site, name in found if name.endswith(_RECORDS)}
 
 
 def _libraries(path: str, record: str) -> list[str]:
     """An extension may lie beside its package, as flash-attn's and apex's do, which only the record tells."""
     site, name = os.path.split(path)
-    text = _FILES.text(f"{record}/RECORD", 1 << 22) if record else ""
-    listed = re.findall(r"(?m)^([^,\n]+\.so),", text) if ".so," in text else []
+    # `setup.py install` lists the files in a record of its own, and from there.
+    is_egg = record.endswith(".egg-info")
+    text = _FILES.text(f"{record}/{'installed-files.txt' if is_egg else 'RECORD'}", 1 << 22) if record else ""
+    files = (line.partition(",")[0].removeprefix("../" * is_egg) for line in text.split("\n") if ".so" in line)
+    listed = [file for file in files if file.endswith(".so")]
     if f"{name}/" not in text or name == "transformer_engine":
         # an editable install, or a package that several distributions fill
         inside = islice(os.walk(path), _MOST_FILES)
