@@ -72,6 +72,7 @@ class Finder:
     def __init__(self, path: Sequence[str], built: Built) -> None:
         self.path, self.built = tuple(path), built
         self._found: dict[str, Module | None] = {}
+        self._standard: dict[str, bool] = {}
         self._tag = "cpython-{}{}".format(*built.version)
 
     def find(self, name: str) -> Module | None:
@@ -117,11 +118,13 @@ class Finder:
             return Module(name, folders=(os.devnull,))
         return namespace
 
-    def is_standard(self, module: Module) -> bool:
-        top = self.find(module.top)
-        return module.top in self.built.builtins or bool(
-            top and os.path.dirname(top.path) in self.built.standard_library
-        )
+    def is_standard(self, name: str) -> bool:
+        top = name.partition(".")[0]
+        if top not in self._standard:
+            found = self.find(top)
+            is_there = found and os.path.dirname(found.path) in self.built.standard_library
+            self._standard[top] = top in self.built.builtins or bool(is_there)
+        return self._standard[top]
 
     @cached_property
     def hooks(self) -> Hooks:

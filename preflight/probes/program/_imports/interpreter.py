@@ -14,7 +14,8 @@ import sys
 del sys.path[0]
 import os, site
 sites = [] if os.path.exists(sys.argv[1]) else site.getsitepackages()
-print(ascii((tuple(sys.version_info[:3]), sys.builtin_module_names, sys.path, sites)), flush=True)
+builtins = sys.builtin_module_names + tuple(name for name in sys.modules if "." not in name)
+print(ascii((tuple(sys.version_info[:3]), builtins, sys.path, sites)), flush=True)
 for path in sys.stdin.buffer.read().split(b"\\0")[:-1]:
     try:
         compile(open(path, "rb").read(), path, "exec", dont_inherit=True)

@@ -32,9 +32,12 @@ def find_missing(walk: Walk, finder: Finder) -> tuple[list[Missing], dict[str, s
     """Those that will fail, and those of which that cannot be told."""
     missing: dict[tuple[str, str], Missing] = {}
     unseen = {}
-    for use, module, name in islice(_suspects(walk, finder), _MOST_SUSPECTS):
+    first_uses: dict[tuple[str, str], Use] = {}
+    for use, module, name in _suspects(walk, finder):
+        first_uses.setdefault((module, name), use)
+    for (module, name), use in islice(first_uses.items(), _MOST_SUSPECTS):
         top = finder.find(module.partition(".")[0])
-        if (module, name) in missing or _is_provided(use, module, name, walk, finder):
+        if _is_provided(use, module, name, walk, finder):
             continue
         hook = finder.hooks.opaque and f"{finder.hooks.opaque} may change what can be imported"
         if reason := use.change or hook:
@@ -62,7 +65,7 @@ def _suspects(walk: Walk, finder: Finder) -> Iterator[tuple[Use, str, str]]:
         elif found is None:
             prefixes = (target[: part.end()] for part in re.finditer(r"[^.]+", target))
             yield use, next(each for each in prefixes if not finder.find(each)), ""
-        elif use.is_own or not (found.top == use.importer.top or finder.is_standard(found)):
+        elif use.is_own or found.top != use.importer.top:
             names = (name for name in use.statement.names if name != "*" and not name.startswith("__"))
             yield from ((use, target, name) for name in names if _lacks(found, name, finder))
 
@@ -84,7 +87,7 @@ def _lacks(module: Module, name: str, finder: Finder) -> bool:
 
 @cache
 def _words(path: str) -> set[str]:
-    return set(re.findall(r"[\w.]+", code_of(path)))
+    return set(re.findall(r"(?<![\w.])\w+", code_of(path)))
 
 
 def _is_lazily_found(module: Module, name: str) -> bool:
@@ -119,17 +122,20 @@ def _is_provided(use: Use, module: str, name: str, walk: Walk, finder: Finder) -
     top, last = module.partition(".")[0], name or module.rpartition(".")[2]
     if re.search(rf"""['"]{re.escape(top)}['".]""", finder.hooks.text):
         return True
+    if not use.is_own and sources.first_match(code_of(use.importer.file), *CHANGES_PATH) < use.statement.offset:
+        return True
     parents = [finder.find(module[: dot.start()]) for dot in re.finditer(r"\.", f"{module}." if name else module)]
     for parent in (each for each in parents if each and each.has_source):
         if _matches(parent.file, r"__path__ *[.+=\[]|declare_namespace|extend_path"):
             return True
-        if _matches(parent.file, ADDS_MODULES, "meta_path") and "= _LazyModule(" not in text_of(parent.file):
-            is_alias = _is_small(parent) or _matches(parent.file, r"sys\.modules\[__name__\] *=")
-            if is_alias or (not name and module.count(".") > 1):
+        if _matches(parent.file, ADDS_MODULES, "meta_path"):
+            is_lazy = "= _LazyModule(" in text_of(parent.file)
+            is_alias = not is_lazy and (_is_small(parent) or _matches(parent.file, r"sys\.modules\[__name__\] *="))
+            if is_alias or finder.is_standard(top) or (not name and module.count(".") > 1):
                 return True
     quoted = rf"""{re.escape(last)}(?<=['".]{re.escape(last)})['".]"""
     holder = parents[0] if parents else None
-    nearby = [*walk.own, *(_files(holder.path) if holder and not finder.is_standard(holder) else ())]
+    nearby = [*walk.own, *(_files(holder.path) if holder and not finder.is_standard(top) else ())]
     if name and any(re.search(rf"""\.{name} *=(?!=)|setattr\(.*['"]{name}['"]""", text_of(each)) for each in nearby):
         return True
     if (
@@ -143,7 +149,7 @@ def _is_provided(use: Use, module: str, name: str, walk: Walk, finder: Finder) -
     packages = {each.target for each in earlier if each.target} | {each.target.partition(".")[0] for each in earlier}
     found = (finder.find(each) for each in packages if each)
     others = (
-        each for each in found if each and each.has_source and not (finder.is_standard(each) or walk.is_own(each))
+        each for each in found if each and each.has_source and not (finder.is_standard(each.name) or walk.is_own(each))
     )
     return any(_supplies(each, top, last, quoted, bool(name), finder) for each in others)
 
@@ -182,6 +188,11 @@ def _doubt_about_packages(use: Use, module: str, name: str, finder: Finder) -> s
     if parent and parent.has_source and not is_lazy and _matches(parent.file, ADDS_MODULES, "meta_path"):
         return f"{parent.name} adds modules of its own as it runs"
     importer = None if use.is_own else finder.find(use.importer.top)
-    if importer and not name and any(_matches(path, *CHANGES_PATH) for path in _files(importer.path)):
+    if not importer or name:
+        return ""
+    own_folder = os.path.dirname(use.importer.file)
+    has_copy = _holds(importer.path, module.partition(".")[0]) and not own_folder.endswith(f"/{module}")
+    near = (path for path in _files(importer.path) if has_copy or os.path.dirname(path) == own_folder)
+    if any(_matches(path, *CHANGES_PATH) for path in (importer.file, *near)):
         return f"{importer.name} changes sys.path as it runs"
     return ""

@@ -14,7 +14,7 @@ from preflight.probes.program.sources import LATER, SURELY, Statement
 
 _MOST_OWN_FILES, _MOST_OWN_BYTES = 300, 1 << 22
 # Of installed files only the heads are read. torch alone would lead to a thousand.
-_MOST_INSTALLED_FILES, _MOST_OF_ONE_PACKAGE = 100, 20
+_MOST_INSTALLED_FILES = 60
 _ENDS = (r"exit\(", r"SystemExit", r"os\.exec")
 _RUNS = r"\b(?:system|subprocess\.\w+|check_call|check_output|pip\.main|Popen)\("
 _INSTALLS = r"\b(?:install|clone|build|build_ext|develop|make|protoc|unzip|tar)\b"
@@ -39,7 +39,10 @@ class Walk:
         self.own: dict[str, bool] = {}
         self.tops: dict[str, bool] = {}
         self.uses: list[Use] = []
-        self._installed: dict[str, Module] = {}
+        self._loaded: set[tuple[str, bool]] = set()
+        # for each installed package, its modules in the order in which they were met, and the change before it
+        self._installed: dict[str, list[Module]] = {}
+        self._changes: dict[str, str] = {}
         self._later: list[tuple[Module, Statement]] = []
         self._change, self._size = "", 0
 
@@ -53,19 +56,21 @@ class Walk:
         self._follow_installed()
 
     def is_own(self, module: Module) -> bool:
-        return not (self._finder.is_standard(module) or self._distributions.is_installed(module))
+        return not (self._finder.is_standard(module.name) or self._distributions.is_installed(module))
 
     def load(self, name: str, is_sure: bool) -> None:
         """A module, after the packages that hold it."""
-        for part in re.finditer(r"[^.]+", name):
-            module = self._finder.find(name[: part.end()])
-            if module is None or self._finder.is_standard(module):
-                return
+        if not name or (name, is_sure) in self._loaded or self._finder.is_standard(name):
+            return
+        self._loaded.add((name, is_sure))
+        self.load(name.rpartition(".")[0], is_sure)
+        if module := self._finder.find(name):
             self.tops[module.top] = is_sure or self.tops.get(module.top, False)
             if module.has_source and self.is_own(module):
                 self._follow(module, is_sure)
             elif module.has_source and is_sure:
-                self._installed.setdefault(module.file, module)
+                self._installed.setdefault(module.top, []).append(module)
+                self._changes.setdefault(module.top, self._change)
 
     def _follow(self, module: Module, is_sure: bool, is_main: bool = False) -> None:
         path = module.file
@@ -91,10 +96,10 @@ class Walk:
 
     def _import(self, importer: Module, statement: Statement, is_sure: bool, is_own: bool = True) -> None:
         target = _absolute(statement.module, importer)
-        if is_sure:
+        if is_sure and (is_own or not self._finder.is_standard(target)):
             self.uses.append(Use(importer, statement, target, is_own, self._change))
         self.load(target, is_sure)
-        if (found := target and self._finder.find(target)) and found.folders:
+        if target and not self._finder.is_standard(target) and (found := self._finder.find(target)) and found.folders:
             for name in statement.names:
                 # An attribute of that name would win over the file.
                 is_module = not found.file or found == importer or name not in sources.text_of(found.file)
@@ -102,21 +107,22 @@ class Walk:
 
     def _follow_installed(self) -> None:
         """The nearest first, and the packages take turns."""
-        done: set[str] = set()
-        counts: Counter[str] = Counter()
-        changes = {use.target.partition(".")[0]: use.change for use in reversed(self.uses)}
+        direct = set(self._installed)
+        done: Counter[str] = Counter()
         for _ in range(_MOST_INSTALLED_FILES):
-            waiting = (module for path, module in self._installed.items() if path not in done)
-            module = min(waiting, key=lambda each: counts[each.top], default=None)
-            if module is None or counts[module.top] == _MOST_OF_ONE_PACKAGE:
+            waiting = [top for top, modules in self._installed.items() if done[top] < len(modules)]
+            if not waiting:
                 return
-            done.add(module.file)
-            counts[module.top] += 1
+            # What the project imports itself gets more turns than what that leads to.
+            top = min(waiting, key=lambda each: done[each] if each in direct else 4 * done[each] + 2)
+            module, self._change = self._installed[top][done[top]], self._changes[top]
+            done[top] += 1
             ends_at = sources.first_match(sources.code_of(module.file, True), *_ENDS)
             for statement in sources.imports_in(module.file, True):
-                self._change = changes.get(module.top, "")
-                changes.setdefault(statement.module.partition(".")[0], self._change)
-                self._import(module, statement, statement.when == SURELY and statement.offset < ends_at, False)
+                if statement.when == SURELY and statement.offset < ends_at:
+                    self._import(module, statement, True, is_own=False)
+                elif statement.module[0] != ".":
+                    self.load(statement.module.partition(".")[0], False)
 
 
 def _changes_at(path: str, code: str) -> int:
