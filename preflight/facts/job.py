@@ -26,6 +26,8 @@ class Start(NamedTuple):
     python_options: str = ""
     # why none of this can be judged from here
     doubt: str = ""
+    # True where the launcher may put the working directory on the program's path
+    adds_folder: bool = False
 
 
 class Job(NamedTuple):

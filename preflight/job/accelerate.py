@@ -79,6 +79,7 @@ def read(command: Command, files: Files) -> Job:
     job = job._replace(
         mistakes=tuple(mistakes), written=locations(**{field: options[name] for field, name in _FIELDS.items()})
     )
+    job = job._replace(start=job.start._replace(adds_folder=mode in ("DEEPSPEED", UNKNOWN)))
     if mode == "DEEPSPEED" and options["deepspeed-config-file"] not in ("", UNKNOWN):
         job = deepspeed_config.added(
             job, command, Arguments(command.arguments), files, options["deepspeed-config-file"]

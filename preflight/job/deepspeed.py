@@ -87,7 +87,7 @@ def read(command: Command, files: Files) -> Job:
 def started_with(launcher: str) -> Start:
     """What deepspeed looks for on PATH before it starts other nodes (launcher/multinode_runner.py)."""
     programs = {"pdsh": "pdsh", "openmpi": "ompi_info", "mpich": "mpirun", "impi": "mpirun", "slurm": "sinfo"}
-    return Start(helpers=(programs[launcher],) if launcher in programs else ())
+    return Start(helpers=(programs[launcher],) if launcher in programs else (), adds_folder=True)
 
 
 def _world(slots: list[list[str] | None], ranks: int | None) -> int | None:

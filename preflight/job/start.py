@@ -5,6 +5,7 @@ from __future__ import annotations
 import os.path
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from preflight.facts.job import Job, Start
 from preflight.job import tables
@@ -27,9 +28,11 @@ def read_start(words: Sequence[str], inherited: Mapping[str, str], command: Comm
     helpers = job.start.helpers
     if words and os.path.basename(words[0]) in ("srun", "mpirun", "mpiexec"):
         helpers += (words[0],) * (command.variables.get("PATH") == inherited.get("PATH"))
+    own_words = takewhile(lambda word: not word.endswith(".py"), words) if command.spread_by == "mpirun" else ()
     passes = ""
     if command.launcher == "deepspeed" and "no-local-rank" not in options:
-        passes = "--local_rank"
+        # Under MPI or srun, the ranks are started without it.
+        passes = "--local_rank" * (options.get("launcher", "pdsh") == "pdsh" or not job.start.adds_folder)
     elif command.module == "torch.distributed.launch" and "PET_USE_ENV" not in command.variables:
         passes = "" if any("use-env".startswith(name) for name in options) else "--local-rank"
     return Start(
@@ -41,7 +44,8 @@ def read_start(words: Sequence[str], inherited: Mapping[str, str], command: Comm
         helpers,
         passes if is_whole else "",
         command.python_options,
-        _doubt(command, job),
+        _doubt(command, job) or ("mpirun has a path of its own" if {"--path", "--prefix"} & set(own_words) else ""),
+        job.start.adds_folder or "run-path" in options,
     )
 
 

@@ -86,6 +86,7 @@ once nccl-old pip_into nccl-old --no-deps 'nvidia-nccl-cu12==2.18.*'
 once nccl-new pip_into nccl-new --no-deps nvidia-nccl-cu12
 once headers pip_into headers --no-deps nvidia-nvml-dev nvidia-cuda-runtime nvidia-cuda-nvcc
 once dependencies pip_into dependencies click nvidia-ml-py packaging psutil pyelftools pyroute2 pyyaml
+once wheels torch/bin/pip download --quiet --no-deps --dest wheels einops
 once ucx-new conda_into ucx-new ucx
 once python3.8 conda_into python3.8 python=3.8
 once python3.9 conda_into python3.9 python=3.9 pip

@@ -74,6 +74,7 @@ def test_a_script_that_is_missing_or_does_not_compile(scene):
         "cd $(echo sub) && python s.py",
         "if [ -f new.py ]; then python new.py; fi",
         "python - < t.py",
+        "mkdir out && cd out && python ../t.py",
         "python sub",
         "python -c pass",
         "python-in-sub/python s.py",
@@ -130,3 +131,26 @@ def test_a_saved_snapshot_says_nothing_of_another_commands_program(scene):
 
     preflight("snapshot", "-o", "s.json", "--", "python", "t.py", env=scene.variables, cwd=scene.project)
     assert (failures(), failures("--", "python", "other.py")) == (["program.script"], [])
+
+
+def test_an_archive_or_bytecode_is_not_taken_for_source(scene):
+    scene.write({"app/__main__.py": "", "t.py": ""})
+    scene.run("python -m zipapp app -p python; python -m compileall -b t.py")
+    scene.assert_quiet("python app.pyz")
+    scene.assert_quiet("python t.pyc")
+
+
+@pytest.mark.parametrize(
+    ("launch", "status"),
+    [
+        ("deepspeed", "fail"),
+        ("deepspeed -H hosts", "pass"),
+        ("accelerate launch --num_processes 1", "fail"),
+        ("accelerate launch --num_processes 1 --use_deepspeed", "pass"),
+    ],
+)
+def test_deepspeed_puts_the_working_directory_on_the_path(scene, launch, status):
+    """Its runner does so for several nodes, and accelerate's prepare_deepspeed_cmd_env always."""
+    scene.write(dict.fromkeys(("bin/deepspeed", "bin/accelerate", "bin/pdsh"), DEEPSPEED))
+    scene.write({"tools/t.py": "import a", "a.py": "", "hosts": "localhost slots=1\nn1 slots=1\n"})
+    assert scene.check(f"{launch} tools/t.py").result("program.imports")["status"] == status

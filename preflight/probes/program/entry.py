@@ -28,13 +28,20 @@ def without_a_program(job: Job) -> Absent | Failed | None:
 
 
 def in_its_folder(job: Job, variables: Mapping[str, str]) -> dict[str, str]:
-    """Relative entries of the two paths count from where the job runs, and an empty one stands for that folder."""
+    """Relative entries of the search paths count from where the job runs, and an empty one stands for that folder."""
     folder, home = os.path.abspath(job.start.folder), variables.get("HOME") or os.path.expanduser("~")
 
     def whole(entry: str) -> str:
         return home + entry[1:] if entry == "~" or entry.startswith("~/") else os.path.join(folder, entry)
 
-    paths = {name: variables[name].split(":") for name in ("PATH", "PYTHONPATH") if variables.get(name)}
+    paths = {
+        name: variables[name].split(":") for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if variables.get(name)
+    }
+    if job.start.adds_folder:
+        paths.setdefault("PYTHONPATH", []).append("")
+    if job.spread_by in ("srun", "mpirun") and "PATH" in paths:
+        # Both look for the program in the working directory too.
+        paths["PATH"].append("")
     return {**variables, **{name: ":".join(map(whole, entries)) for name, entries in paths.items()}}
 
 
@@ -45,6 +52,10 @@ def read_entry(job: Job, variables: Mapping[str, str]) -> Fact[Entry]:
         # --python names an environment that need not be active yet.
         variables["PATH"] = f"{os.path.dirname(job.python)}:{variables.get('PATH', '')}"
     entry = Entry(folder=os.path.abspath(start.folder))
+    if not os.path.isdir(entry.folder):
+        return Failed(f"the job's folder, {entry.folder}, does not exist yet")
+    if "PATH" not in variables and "/" not in _command(job):
+        return Failed("PATH is not set, so the shell's own default counts")
     for name in (*start.helpers, _command(job)):
         path = which(name, variables)
         if not path:

@@ -71,4 +71,6 @@ class Interpreter:
         from ast import literal_eval
 
         assert self._process.stdout
-        return tuple(literal_eval(line.decode()) for line in self._process.stdout)
+        errors = (literal_eval(line.decode()) for line in self._process.stdout)
+        # A package may bring the codec, in a .pth file that was not run.
+        return tuple(each for each in errors if "unknown encoding" not in each)

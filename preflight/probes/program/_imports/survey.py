@@ -46,7 +46,9 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> 
 
     script = entry.path if is_direct else job.entry_script if start.runs_file else None
     script = os.path.realpath(script) if script and os.path.isfile(script) else None
-    if (script and text_of(script).startswith("\nPK")) or not (script or start.module or start.launcher_package):
+    if (script and (script.endswith(".pyc") or "PK\3\4" in text_of(script)[:512])) or not (
+        script or start.module or start.launcher_package
+    ):
         return Absent("the job's program is no Python script")
     given = [os.path.normpath(each) for each in variables.get("PYTHONPATH", "").split(":") if each]
     path = [os.path.dirname(script) if script else entry.folder, *given, *built.standard_library]
@@ -57,7 +59,7 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> 
     sys.setrecursionlimit(_DEEPEST_CALLS)
     walk.start(main if main and main.has_source else None, _launcher_packages(job, entry))
     own = [path for path, is_sure in walk.own.items() if is_sure]
-    interpreter.compile(_worth_compiling(own, built.version))
+    interpreter.compile(_worth_compiling(walk.certain, built.version))
 
     missing, unseen = find_missing(walk, finder)
     packages = dict(_packages(walk, finder, distributions))
@@ -113,7 +115,7 @@ def _main_of(name: str, finder: Finder) -> Module | None:
 def _launcher_packages(job: Job, entry: Entry) -> list[str]:
     """An installer's script for a launcher imports it. Any other of that name may not."""
     top = job.start.launcher_package.partition(".")[0]
-    is_script = os.path.basename(entry.path).startswith("python") is False
+    is_script = bool(job.python_script)
     return (
         [top] if top and (not is_script or any(each.module.startswith(top) for each in imports_in(entry.path))) else []
     )

@@ -39,6 +39,8 @@ class Walk:
         self.own: dict[str, bool] = {}
         self.tops: dict[str, bool] = {}
         self.uses: list[Use] = []
+        # the project's files that are surely imported, before anything could put others in their place
+        self.certain: list[str] = []
         self._loaded: set[tuple[str, bool]] = set()
         # for each installed package, its modules in the order in which they were met, and the change before it
         self._installed: dict[str, list[Module]] = {}
@@ -80,6 +82,7 @@ class Walk:
             self._change = self._change or "the project has more files than preflight reads"
             return
         self.own[path] = is_sure
+        self.certain += [path] * (is_sure and not self._change)
         code = sources.code_of(path)
         self._size += len(code)
         ends_at, changes_at = sources.first_match(code, *_ENDS), _changes_at(path, code)
