@@ -131,6 +131,11 @@ SOUND = {
         "c.py": "def __getattr__(name):\n    return 1",
         "d.py": "",
     },
+    "a name that the package sets from afar": {
+        "t.py": "from big.m1 import old",
+        **BIG,
+        "site/big/__init__.py": "from . import m1\nfor name in ['old']:\n    setattr(m1, name, 1)",
+    },
     "lazy package": {"t.py": "from big import Cache", "site/big/__init__.py": LAZY, **BIG},
     "circular": {"t.py": "import p.a", "p/__init__.py": "", "p/a.py": "from . import b", "p/b.py": "from . import a"},
     "a conflict elsewhere": {

@@ -103,7 +103,7 @@ def _is_lazily_found(module: Module, name: str) -> bool:
 
 @cache
 def _files(path: str) -> list[str]:
-    found = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names if name.endswith(".py"))
+    found = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names if name.endswith((".py", ".pyi")))
     return [path] if path.endswith(".py") else list(islice(found, _MOST_PACKAGE_FILES))
 
 
@@ -136,13 +136,7 @@ def _is_provided(use: Use, module: str, name: str, walk: Walk, finder: Finder) -
     quoted = rf"""{re.escape(last)}(?<=['".]{re.escape(last)})['".]"""
     holder = parents[0] if parents else None
     nearby = [*walk.own, *(_files(holder.path) if holder and not finder.is_standard(top) else ())]
-    if name and any(re.search(rf"""\.{name} *=(?!=)|setattr\(.*['"]{name}['"]""", text_of(each)) for each in nearby):
-        return True
-    if (
-        not name
-        and holder
-        and any(re.search(quoted, text_of(each)) and "sys.modules" in text_of(each) for each in nearby)
-    ):
+    if (name or holder) and any(_may_add(path, last, quoted, bool(name)) for path in nearby if last in text_of(path)):
         return True
     # The project's imports that run before it. A package's own may have run in any order.
     earlier = walk.uses[: walk.uses.index(use)] if use.is_own else walk.uses
@@ -152,6 +146,17 @@ def _is_provided(use: Use, module: str, name: str, walk: Walk, finder: Finder) -
         each for each in found if each and each.has_source and not (finder.is_standard(each.name) or walk.is_own(each))
     )
     return any(_supplies(each, top, last, quoted, bool(name), finder) for each in others)
+
+
+def _may_add(path: str, last: str, quoted: str, is_name: bool) -> bool:
+    """Whether a file may put the name into another module, or register a module of that name."""
+    text = text_of(path)
+    if not is_name:
+        return "sys.modules" in text and bool(re.search(quoted, text))
+    if path.endswith(".pyi"):
+        # Compiled code may define it anywhere, as torch's does for torch.sparse.FloatTensor.
+        return "/_C" in path and f"class {last}(" in text
+    return bool(re.search(rf"\.{last} *=(?!=)", text) or ("setattr(" in text and re.search(quoted, text)))
 
 
 def _supplies(package: Module, top: str, last: str, quoted: str, is_name: bool, finder: Finder) -> bool:
