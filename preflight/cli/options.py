@@ -116,7 +116,7 @@ timeout_option = option(
 )
 probe_options = together(
     timeout_option,
-    option("--deep", is_flag=True, help="Also do real work: kernels, copies, an all-reduce between nodes."),
+    option("--deep", is_flag=True, help="Also do real work: imports, kernels, copies, an all-reduce between nodes."),
 )
 output_option = option("-o", "--output", metavar="FILE", help="Write to this file.")
 _FORMATS = click.Choice(["text", "json", "junit", "prometheus", "html", "github"])
