@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os.path
-from collections.abc import Iterable
 
 from preflight.facts.program import Imports, ImportTrial, Missing, Unmet
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
@@ -38,17 +37,18 @@ def importable(imports: Imports) -> Finding:
         return ok("its imports can be found") if imports.script_checksum else skip("no script was read")
     missing = [each for each in imports.missing if not each.doubt] or imports.missing
     names = dict.fromkeys(f"{each.name} from {each.module}" if each.name else each.module for each in missing)
+    steps = tuple(dict.fromkeys(_remedy(each, imports) for each in missing))
+    older = [
+        Advice(f"If {each.name or each.module} was removed from {top}, install an older release of {top}.")
+        for each in missing
+        if (top := each.module.partition(".")[0]) in imports.packages and not each.requirement
+    ]
     return fail(
         f"the program cannot import {listed(names, 4)}",
         listed((_described(each, imports) for each in missing), 4, "; "),
         f"{imports.python} (Python {dotted(imports.python_version[:2])}) has it",
-        fixes=_as_one(_remedy(each, imports) for each in missing),
+        fixes=[Together(steps) if len(steps) > 1 else steps[0], *older[:1]],
     ).unless(missing[0].doubt)
-
-
-def _as_one(remedies: Iterable[Advice]) -> list[Advice | Together]:
-    steps = tuple(dict.fromkeys(remedies))
-    return [Together(steps) if len(steps) > 1 else steps[0]]
 
 
 def _release(top: str, imports: Imports) -> str:
@@ -85,8 +85,7 @@ def _remedy(missing: Missing, imports: Imports) -> Advice:
     if not package:
         return install(imports, "setuptools<81" if top == "pkg_resources" else distribution_of(top))
     names = [each.distribution for each in (package, importer) if each and each.distribution] or [distribution_of(top)]
-    upgrade = install(imports, "--upgrade", *names).text
-    return Advice(f"{upgrade}  # or, if {missing.name or missing.module} was removed, an older {names[0]}")
+    return install(imports, "--upgrade", *names)
 
 
 @check("program.requirements", blame="job", after=[*_EARLIER, "program.imports", "program.extensions"])

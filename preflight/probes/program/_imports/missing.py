@@ -103,7 +103,9 @@ def _is_lazily_found(module: Module, name: str) -> bool:
 
 @cache
 def _files(path: str) -> list[str]:
-    found = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names if name.endswith((".py", ".pyi")))
+    found = (
+        f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names if name.endswith((".py", ".pyi"))
+    )
     return [path] if path.endswith(".py") else list(islice(found, _MOST_PACKAGE_FILES))
 
 
