@@ -144,7 +144,7 @@ def ranks(job: Job, container_spec: ContainerSpec | None, script: Script | None)
 @check(
     "launch.gpus",
     blame="job",
-    after=["gpu.count", "gpu.mig", "torch.build"],
+    after=["gpu.count", "gpu.mig", "torch.build", "launch.slots"],
     assumes=[NCCL, GPUS, RANKS, SETTINGS, TORCH],
     rests_on=["gpus"],
 )

@@ -12,6 +12,7 @@ from preflight.text.spelling import nearest
 
 _REFUSES = "accelerate will refuse its options"
 REFUSES_FILE = "accelerate will refuse its config file"
+NO_MASTER = "the machines will not find each other"
 KEYS = """
     compute_environment distributed_type mixed_precision use_cpu debug num_processes machine_rank num_machines gpu_ids
     main_process_ip main_process_port rdzv_backend same_network main_training_function enable_cpu_affinity fp8_config
@@ -78,7 +79,7 @@ def of_the_options(options: Mapping[str, str], written: Mapping[str, str], mode:
     is_over_ssh = mode == "DEEPSPEED" and options["deepspeed-multinode-launcher"] != "standard"
     if not (options["main-process-ip"] or is_over_ssh):
         yield Mistake(
-            "the machines will not find each other",
+            NO_MASTER,
             f"num_machines is {nodes}, and no main_process_ip is given",
             "Pass the first node's address as --main_process_ip.",
             location_of(written.get("main-process-ip", options["num-machines"])),

@@ -61,7 +61,7 @@ def _sizes(file: ConfigFile, arguments: Arguments, name: str) -> Sizes | None:
     numbers = {
         size: Number(entry.location.key, value, entry.location)
         for size, key in _KEYS.items()
-        if (entry := file.get(key)) and (value := positive(entry))
+        if (entry := file.get(key)) and (value := positive(entry.removesuffix(".0")))
     }
     given = arguments.sizes("DeepSpeed", _OF_TRANSFORMERS)
     is_transformers = "given micro" in given.numbers and not arguments.matching("auto_find_batch_size")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os.path
 
 from preflight.facts.job import Job
+from preflight.facts.node import Runtime
 from preflight.findings import not_certain
 from preflight.findings.results import Report, Result
 from preflight.job import accelerate_mistakes, deepspeed_config, read_job
@@ -24,8 +25,9 @@ def judge_config(path: str, text: str, linter: Linter) -> Report | None:
         file = ConfigFile(located(text, path, 1), path)
     except InputError:
         return None
-    # A script has been judged with it, which gives it the rest of its options.
-    is_launched = os.path.realpath(path) in linter.files_used
+    if os.path.realpath(path) in linter.files_used:
+        # It has been judged with a script, which gives it the rest of its options.
+        return Report((), Runtime(), {}, ())
 
     def files(name: str) -> str | bool:
         return located(text, path, 1) if name == "config.json" else True
@@ -37,14 +39,10 @@ def judge_config(path: str, text: str, linter: Linter) -> Report | None:
     else:
         return None
     # The launch line may give anything else, and commonly gives the master.
-    kept = (
-        each
-        for each in job.mistakes
-        if each.is_of_the_file or not (is_launched or "no main_process_ip" in each.observed)
-    )
+    kept = (each for each in job.mistakes if each.summary != accelerate_mistakes.NO_MASTER)
     job = job._replace(mistakes=tuple(each._replace(is_fatal=each.is_fatal and each.is_of_the_file) for each in kept))
     report = linter.of_job(job._replace(node_rank=job.node_rank or None, gpus=None), {})
-    shown = ("launch.config",) if is_launched else ("launch.config", "launch.batch", *_OF_THE_SHAPE)
+    shown = ("launch.config", "launch.batch", *_OF_THE_SHAPE)
     return report._replace(results=tuple(_as_it_stands(each) for each in report.results if each.id in shown), plan={})
 
 

@@ -53,6 +53,7 @@ class Linter:
     def of_job(self, job: Job, variables: Mapping[str, str], **beside: Any) -> Report:
         """A job that runs on the node itself. `variables` are its ranks', and `beside` is what checks ask for."""
         places = (*job.written.values(), *(each.at for sizes in job.sizes.values() for each in sizes.numbers.values()))
+        places += tuple(mistake.at for mistake in job.mistakes)
         self.files_used.update(map(os.path.realpath, {place.file for place in places if place}))
         report = self._judge(self._projected(job, variables), None, self._shown, **beside)
         results = (

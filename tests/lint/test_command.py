@@ -122,6 +122,7 @@ def test_a_quoted_line_shows_no_secret(lines, number):
         ("ds.json", DEEPSPEED % '"auto"', []),
         ("ds.json", DEEPSPEED % 60, [("launch.batch", "fail", 4)]),
         ("ds.json", "\ufeff" + (DEEPSPEED % 60).replace("\n", "\r\n"), [("launch.batch", "fail", 4)]),
+        ("ds.json", DEEPSPEED % 60.0, [("launch.batch", "fail", 4)]),
         ("other.json", '{"train_batch_size": 60, "gradient_accumulation_steps": 7}', []),
         ("other.yaml", "- 1\n- [2]\n", []),
     ],
