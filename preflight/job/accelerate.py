@@ -140,7 +140,7 @@ def _config(command: Command, written: dict[str, str], files: Files, mistakes: l
         mistakes.append(Mistake(REFUSES_FILE, f"{at} cannot be parsed", "Correct that line.", at, is_of_the_file=True))
         return None
     mistakes += of_the_file(file)
-    if "distributed_type" not in file.keys:
+    if mistakes:
         return None
     found: dict[str, str] = {}
     for section in ((), ("deepspeed_config",), ("mpirun_config",)):

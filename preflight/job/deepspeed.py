@@ -10,13 +10,16 @@ from preflight.facts.launch import Mistake
 from preflight.facts.location import Location, location_of, locations
 from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
+from preflight.job.config_file import line_of
 from preflight.job.options import number, positive
+from preflight.job.scheduler import allocated_nodes
 from preflight.syntax.words import UNKNOWN
 
 # Of the libraries' variables, deepspeed takes only NCCL's and UCX's through ssh.
 _LEFT_BEHIND = ("GLOO_", "TORCH_", "FI_")
 _MOST_SLOTS = 1024
 _HOSTFILE = "/job/hostfile"
+_ADD_A_HOSTFILE = "Pass --hostfile, with a line such as `node1 slots=8` for each node."
 _REFUSES = "deepspeed will refuse its options"
 
 # each host's GPUs by number; None where they are all that it has
@@ -70,7 +73,7 @@ def read(command: Command, files: Files) -> Job:
         mistakes=tuple(_mistakes(options, text, listed, command)) if is_settled else (),
         written=locations(
             nnodes=options.get("num-nodes"),
-            nproc_per_node=options.get("num-gpus", options.get("include")),
+            nproc_per_node=options.get("num-gpus") or options.get("include") or _entry(here, text, options, command),
             node_rank=options.get("node-rank"),
             master_addr=options.get("master-addr"),
             master_port=options.get("master-port"),
@@ -90,6 +93,13 @@ def started_with(launcher: str) -> Start:
     return Start(helpers=(programs[launcher],) if launcher in programs else (), adds_folder=True)
 
 
+def _entry(host: str, text: str | bool, options: dict[str, str], command: Command) -> Location | None:
+    lines = enumerate(text.split("\n") if isinstance(text, str) else (), 1)
+    line = next((at for at, entry in lines if entry.split()[:1] == [host]), None)
+    path = command.locate(options.get("hostfile", _HOSTFILE))
+    return line_of(text, path, line)._replace(key=f"{host} slots=") if line and isinstance(text, str) else None
+
+
 def _world(slots: list[list[str] | None], ranks: int | None) -> int | None:
     counts = [ranks or len(each or ()) for each in slots]
     return sum(counts) if counts and all(counts) else None
@@ -105,12 +115,14 @@ def _mistakes(options: dict[str, str], text: str | bool, listed: Hosts, command:
         )
         yield Mistake(_REFUSES, observed, "Keep one of them.", location_of(options[filters[0]]))
     elif text is False and nodes > 1:
-        fix = "Pass --hostfile, with a line such as `node1 slots=8` for each node."
-        yield Mistake(_REFUSES, f"--num_nodes={nodes}, and there is no hostfile", fix, at)
+        yield Mistake(_REFUSES, f"--num_nodes={nodes}, and there is no hostfile", _ADD_A_HOSTFILE, at)
+    elif text is False and (allocated := allocated_nodes(command.variables) or 1) > 1 and "no-ssh" not in options:
+        observed = f"Slurm gives the job {allocated} nodes, and deepspeed has no hostfile"
+        yield Mistake("deepspeed will not join the job's nodes", observed, _ADD_A_HOSTFILE, None, False)
     elif isinstance(text, str) and (line := _bad_line(text)):
-        path = getattr(text, "file", command.locate(options.get("hostfile", _HOSTFILE)))
+        where = line_of(text, command.locate(options.get("hostfile", _HOSTFILE)), line)
         fix = "Name each node once, as in `node1 slots=8`."
-        yield Mistake("deepspeed will refuse its hostfile", f"line {line} of {path}", fix, Location(path, line))
+        yield Mistake("deepspeed will refuse its hostfile", f"line {where.line} of {where.file}", fix, where)
     elif listed and filters and (lacking := _not_listed(options[filters[0]], listed)):
         fix = "Write the hosts and their slots as the hostfile does; without one, the host is localhost."
         yield Mistake(_REFUSES, f"--{filters[0]} names {lacking}", fix, location_of(options[filters[0]]))

@@ -78,6 +78,7 @@ CASES = [
     line("config", "fail", "deepspeed -H twice t.py", "line 2 of twice"),
     line("config", "fail", "deepspeed --include n7:0 t.py", "a host that"),
     line("config", "fail", "deepspeed -H hosts --no_ssh --node_rank 0 --include n1:4 t.py", "slot 4"),
+    line("config", "warn", "deepspeed t.py", "Slurm gives the job 2 nodes", BATCH),
     line("config", "warn", "deepspeed -H hosts --num_nodes 3 t.py", "its hostfile has 2"),
     line("config", "fail", f"{EIGHT} --deepspeed both.json", "fp16 and bf16"),
     line("config", "skip", f"{EIGHT} --deepspeed either.json"),
