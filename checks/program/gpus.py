@@ -42,7 +42,7 @@ def gpu(
     if shape.gpus_present or gpu_kernel.amd:
         return ok("the node has GPUs")
     script, build, variables = known(habits), known(torch), environment.variables
-    if job.backend == "gloo" or job.gpus == 0 or job.moved_by or shape.gpus_asked:
+    if job.backend == "gloo" or job.gpus == 0 or job.moved_by or job.asks_for_help or shape.gpus_asked:
         return skip("the job needs no GPU here" if not shape.gpus_asked else "gpu.count reports on it")
     if isinstance(gpu_driver, Failed):
         return unknown(gpu_driver.failed)

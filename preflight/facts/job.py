@@ -83,6 +83,8 @@ class Job(NamedTuple):
     # of the command's arguments, each flag that names a place to write to or a config file, with its path
     outputs: tuple[tuple[str, str], ...] = ()
     config_files: tuple[tuple[str, str], ...] = ()
+    # True where the program is only to print its usage
+    asks_for_help: bool = False
     # of HOME and PATH, those that srun's --export keeps from a container that it starts
     container_lacks: tuple[str, ...] = ()
     # an earlier command of the shell line, which may install software or free a port

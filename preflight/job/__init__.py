@@ -54,6 +54,7 @@ def read_job(words: Sequence[str], variables: Mapping[str, str], files: Files) -
         entry_script=_path(command, job.entry_script if command.launcher else command.program, files),
         outputs=arguments.outputs(command),
         config_files=arguments.config_files(command),
+        asks_for_help=arguments.asks_for_help(command),
         container_lacks=command.container_lacks,
         moved_by=command.moved_by or job.moved_by,
         prepared_by=command.prepared_by or job.prepared_by,

@@ -41,9 +41,13 @@ def config_files(command: Command) -> Paths:
     return _kept(command, {flag: value for flag, value in found.items() if value.endswith(_CONFIG_ENDINGS)})
 
 
+def asks_for_help(command: Command) -> bool:
+    return not {"--help", "-h"}.isdisjoint(command.arguments or command.program_arguments)
+
+
 def _arguments(command: Command) -> Iterator[tuple[str, str, str]]:
     """Each flag as it was written, its name and its value."""
-    words = command.arguments or command.program_arguments
+    words = () if asks_for_help(command) else command.arguments or command.program_arguments
     for word, following in zip(words, (*words[1:], "")):
         flag, has_value, value = word.partition("=")
         if re.fullmatch(r"(--|\+{0,2})[a-z][\w.-]{0,63}", flag) and (has_value or flag.startswith("--")):

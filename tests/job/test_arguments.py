@@ -20,6 +20,7 @@ def job_of(line):
         ("./t.py trainer.default_root_dir=~/runs", {"trainer.default_root_dir": "/home/u/runs"}, {}),
         ("sh -c 'cd /w && python t.py --out-dir o --cfg a.py'", {"--out-dir": "/w/o"}, {"--cfg": "/w/a.py"}),
         ("python t.py --output_dir a --output_dir b", {"--output_dir": "b"}, {}),
+        ("python t.py --output_dir out --help", {}, {}),
         ("python t.py --save best --output json --config base --deepspeed --log_dir --seed 1", {}, {}),
         ("python t.py --output_dir s3://key:secret@bucket/x --config https://h/c.yaml", {}, {}),
         ("python t.py 'output_dir=${root}/x' --log_dir None --config a.yaml,b.yaml", {}, {}),

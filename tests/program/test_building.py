@@ -84,6 +84,7 @@ def test_jaxs_wheels(scene):
     scene.write({"site/jax/__init__.py": "", **distribution("jax_cuda13_plugin", "0.10.2")})
     assert fact(scene, "jax", "import jax") == {"cuda_majors": [13]}
     assert "absent" in fact(scene, "jax", "import jax", JAX_PLATFORMS="cpu")
+    assert fact(scene, "habits", "jax.config.update('jax_platforms', 'cpu')")["sets"] == ["JAX_PLATFORMS"]
 
 
 @pytest.mark.parametrize("folder", ["file", "file/run", "dangling/run", "/proc/run"])

@@ -48,7 +48,7 @@ def habits_of(job: Job, entry_script: EntryScript, files: Sequence[str], package
         torch_hub=any(each in whole for each in ("torch.hub", "pretrained=True", "_Weights.")),
         nccl=_nccl(nodes_of(files[0])) if files and entry_script.starts_group and "nccl" in script else "",
         falls_back=bool(re.search(_FALLBACKS, script)) or any("gloo" in text for text in texts[1:]),
-        sets=tuple(sorted(set(re.findall(_OWN_PLACES, whole)))),
+        sets=tuple(sorted({*re.findall(_OWN_PLACES, whole), *["JAX_PLATFORMS"] * ("jax_platform" in whole)})),
     )
 
 
