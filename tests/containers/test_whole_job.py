@@ -386,8 +386,15 @@ def test_every_kubeflow_kind_is_read(container, kind, key):
     assert (report["plan"]["nnodes"], report.having("fail")) == (2, ["rdma.devices"])
 
 
+def test_the_tasks_of_volcanos_cron_job_are_found(container):
+    job = f"kind: CronJob\nspec: {{jobTemplate: {{spec: {{tasks: [{{replicas: 2, template: {pod('t')}}}]}}}}}}"
+    assert container.file(job)["plan"]["nnodes"] == 2
+
+
 def test_a_container_that_runs_no_job_needs_no_shared_memory(container):
     assert findings(run("lint", container.saved("services: {db: {image: postgres}}"))) == []
+    on_tpus = "kind: Pod\nspec: {containers: [{resources: {limits: {google.com/tpu: 4}}}]}"
+    assert findings(run("lint", container.saved(on_tpus))) == []
     assert problems(run("lint", container.saved("services: {t: {image: i, gpus: all}}"))) == {"shm.size": "warn"}
 
 

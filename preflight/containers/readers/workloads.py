@@ -94,7 +94,7 @@ def _pods(resource: Field, runtimes: Mapping[str, Field], config_maps: Mapping[s
         yield from _as_one_job(_volcano_tasks(resource))
     elif kind == "Job":
         yield _job(resource, resource.at("spec"), name)
-    elif kind == "CronJob":
+    elif kind == "CronJob" and not resource.at("spec", "jobTemplate", "spec", "tasks").value:
         yield _job(resource, resource.at("spec", "jobTemplate", "spec"), "")
     elif kind == "StatefulSet":
         yield _stateful_set(resource)

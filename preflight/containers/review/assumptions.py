@@ -39,6 +39,7 @@ def unless_plain(result: Result, check: Check, config: Container) -> Result:
     """Of all the containers in a repository's files, most need no room for NCCL or a DataLoader."""
     words = (*config.command, *config.launcher_variables)
     is_torch = any(sign in word.lower() for word in words for sign in ("torch", "pet_", "accelerate", "deepspeed"))
-    if check.family in ("shm", "limits") and not (config.gpus or config.oci_runtime or config.privileged or is_torch):
+    has_gpus = config.gpus and "/tpu" not in config.gpus.unseen
+    if check.family in ("shm", "limits") and not (has_gpus or config.oci_runtime or config.privileged or is_torch):
         return Result(result.id, "skip", result.blame, (), "nothing shows that the container uses GPUs or PyTorch")
     return result
