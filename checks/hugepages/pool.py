@@ -10,9 +10,9 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_NODE, check
 from preflight.findings.fixes import Advice, AllowHugePages, Fix, SetVariable
 from preflight.predict import ucx as model
+from preflight.predict.nccl_settings import Settings
 from preflight.predict.premises import SETTINGS
 from preflight.predict.shape import Shape
-from preflight.predict.ucx import UcxSettings
 from preflight.text import MIB, size
 
 # Well above a worker's first pool, since UCX grows its pools and older releases have several.
@@ -47,7 +47,7 @@ def usable(
     cgroup: Fact[Cgroup],
     process: Fact[Process],
     ucx: Fact[Ucx],
-    ucx_settings: Fact[UcxSettings],
+    ucx_settings: Fact[Settings],
     job: Job,
     net_plugin: Fact[NetPlugin],
     shape: Shape,
@@ -77,7 +77,7 @@ def usable(
         return unknown(huge_touch.failed) if isinstance(huge_touch, Failed) else ok("huge pages are safe to map")
 
     version = library.version if library else None
-    if library and model.avoids_huge_pages(known(ucx_settings) or UcxSettings(), version):
+    if library and model.avoids_huge_pages(known(ucx_settings) or Settings(), version):
         return ok("huge pages cannot be touched here, but UCX is set not to use them")
     faults = limits.huge_faults if limits else None
     limit = f"the hugetlb limit is {size(faults.limit)}" if faults else "a cgroup that is hidden here limits them"

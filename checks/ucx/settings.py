@@ -16,10 +16,9 @@ from preflight.findings.check import check
 from preflight.findings.fixes import Advice, SetVariable
 from preflight.predict import ucx as model
 from preflight.predict.inventory import active_ports
-from preflight.predict.nccl_settings import Setting, meant
+from preflight.predict.nccl_settings import Setting, Settings, meant
 from preflight.predict.premises import SETTINGS
 from preflight.predict.shape import Shape
-from preflight.predict.ucx import UcxSettings
 from preflight.text import listed
 from preflight.text.spelling import nearest
 
@@ -45,7 +44,7 @@ def _may_carry_gpu_buffers(job: Job, shape: Shape, enabled: set[str]) -> bool:
 
 
 @check("ucx.names", blame="job")
-def names(ucx_settings: UcxSettings, environment: Environment) -> Finding:
+def names(ucx_settings: Settings, environment: Environment) -> Finding:
     """No UCX variable is misspelt.
 
     UCX passes over a name that it does not know. Its builds differ in their thousand names, so only a near
@@ -64,9 +63,7 @@ def names(ucx_settings: UcxSettings, environment: Environment) -> Finding:
 
 
 @check("ucx.values", blame="job", assumes=[SETTINGS])
-def values(
-    ucx_settings: UcxSettings, ucx_files: UcxFiles, job: Job, ucx: Fact[Ucx], environment: Environment
-) -> Finding:
+def values(ucx_settings: Settings, ucx_files: UcxFiles, job: Job, ucx: Fact[Ucx], environment: Environment) -> Finding:
     """UCX will read its switches, thresholds and ucx.conf as they were meant.
 
     A switch takes `y`, `n` or `try`; `true` and `false` are errors. `UCX_ALLOC` without `md` strips the shared
@@ -102,7 +99,7 @@ def values(
 
 @check("ucx.transports", blame="job", assumes=[SETTINGS])
 def transports(
-    ucx_settings: UcxSettings, job: Job, shape: Shape, rdma: Fact[Rdma], ucx: Fact[Ucx], environment: Environment
+    ucx_settings: Settings, job: Job, shape: Shape, rdma: Fact[Rdma], ucx: Fact[Ucx], environment: Environment
 ) -> Finding:
     """UCX_TLS leaves the transports that the job needs.
 
@@ -143,7 +140,7 @@ def transports(
 
 @check("ucx.devices", blame="job", assumes=[SETTINGS], rests_on=["network", "interface names"])
 def devices(
-    ucx_settings: UcxSettings, network: Network, rdma: Rdma | None, job: Job, ucx: Fact[Ucx], environment: Environment
+    ucx_settings: Settings, network: Network, rdma: Rdma | None, job: Job, ucx: Fact[Ucx], environment: Environment
 ) -> Finding:
     """UCX_NET_DEVICES names devices that exist.
 
@@ -177,7 +174,7 @@ def devices(
 
 
 @check("ucx.host_settings", blame="container")
-def host_settings(same_host: Snapshot, ucx_settings: UcxSettings) -> Finding:
+def host_settings(same_host: Snapshot, ucx_settings: Settings) -> Finding:
     """The container has the UCX settings that its host has.
 
     Needs the host's snapshot. Settings that only concern logging, and those that the container sets itself,

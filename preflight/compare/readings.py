@@ -18,7 +18,6 @@ from preflight.predict.fabric import Fabric, Transport
 from preflight.predict.gpu_model import GpuDriver, NodeGpus
 from preflight.predict.nccl_settings import Settings
 from preflight.predict.nccl_sockets import Sockets
-from preflight.predict.ucx import UcxSettings
 from preflight.text import dotted, listed
 
 Aspects = dict[str, Any]
@@ -112,7 +111,7 @@ def _nccl_settings(settings: Settings) -> Aspects:
     return {f"nccl.{name}": each.value for name, each in settings.items() if name.startswith("NCCL_")}
 
 
-def _ucx_settings(ucx_settings: UcxSettings) -> Aspects:
+def _ucx_settings(ucx_settings: Settings) -> Aspects:
     return {f"ucx.{name}": each.value for name, each in ucx_settings.items()}
 
 

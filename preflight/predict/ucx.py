@@ -57,12 +57,8 @@ COMMON_NAMES = frozenset(
 _SIBLING_PREFIXES = ("UCX_RC_", "UCX_UD_", "UCX_DC_", "UCX_SRD_", "UCX_GGA_", "UCX_SM_")
 
 
-class UcxSettings(Settings):
-    pass
-
-
-def ucx_settings(environment: Environment, ucx_files: UcxFiles) -> UcxSettings:
-    found = UcxSettings()
+def ucx_settings(environment: Environment, ucx_files: UcxFiles) -> Settings:
+    found = Settings()
     for file in ucx_files.files:
         is_conditional = False
         for number, line in enumerate(file.lines, 1):
