@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from preflight.facts import Fact
 from preflight.facts.gpu import Pci
-from preflight.facts.rdma import Rdma
+from preflight.facts.rdma import LINK_ERRORS, Rdma
 from preflight.facts.site import History, Policy
 from preflight.findings import Finding, fail, ok, skip
 from preflight.findings.check import check
@@ -81,11 +81,10 @@ def link_errors(history: History, policy: Policy, rdma: Rdma | None, node_gpus: 
     Why a failure is certain: the adapter itself counts the errors, and the threshold is the site's to set. The
     default is the rate of symbol errors that NVIDIA's NVSentinel takes as fatal.
     """
-    names = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
     if not _followed(history):
         return skip("there are no two readings of an active port")
     hours = max(1.0, (history.samples[-1].time - history.samples[0].time) / 3600)
-    rates = {port: _growth(history, port, names) / hours for port in _followed(history)}
+    rates = {port: _growth(history, port, LINK_ERRORS) / hours for port in _followed(history)}
     if bad := [port for port, rate in rates.items() if rate > policy.thresholds.link_errors_per_hour]:
         observed = joined(f"{port} has {rates[port]:.0f} errors an hour" for port in bad)
         finding = fail("a link is corrupting packets", observed, fixes=[CHECK_LINK])

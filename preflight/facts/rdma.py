@@ -6,6 +6,7 @@ from typing import NamedTuple, Optional
 CONNECTION_BYTES = 9_637_888
 # The rate of the InfiniBand ports through which an HGX board manages its NVSwitches.
 SWITCH_PORT_GBPS = 100
+LINK_ERRORS = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 
 
 class Gid(NamedTuple):

@@ -7,7 +7,7 @@ import re
 import socket
 
 from preflight.facts import Absent, Fact, Failed
-from preflight.facts.rdma import SWITCH_PORT_GBPS, Gid, Rdma, RdmaDevice, RdmaPort
+from preflight.facts.rdma import LINK_ERRORS, SWITCH_PORT_GBPS, Gid, Rdma, RdmaDevice, RdmaPort
 from preflight.facts.site import Counters
 from preflight.probes import CONTAINER, MACHINE, probe
 from preflight.probes.root import Root
@@ -20,13 +20,7 @@ _INFINIBAND_SLOTS = 16
 _SWITCH_MARK = "SMDL=SW_MNG"
 _VPD_BYTES = 1024
 _UNCOUNTED = Absent("only the Slurm commands read the counters")
-_COUNTERS = (
-    "link_downed",
-    "symbol_error",
-    "port_rcv_errors",
-    "local_link_integrity_errors",
-    "excessive_buffer_overrun_errors",
-)
+_COUNTERS = ("link_downed", *LINK_ERRORS)
 
 
 def without_devices(root: Root) -> Absent | Failed | None:
