@@ -24,6 +24,7 @@ from preflight.text import counted, listed
 from .._shared import GPUS_COME_FIRST, forgot_gpus, going_without, remove
 
 _PREMISES = (NCCL, NODES, SETTINGS)
+_PLUGINS_RESOURCE = "the resource of the node's RDMA device plugin, such as rdma/hca_shared_devices_a"
 _PASS_DEVICES = PassDevice("/dev/infiniband")
 _STAGE_WORDS = {
     "missing": "listed in /sys, but the device nodes in /dev/infiniband are missing",
@@ -79,15 +80,12 @@ def _of_another_kind(resources: Sequence[str], fabric: Fabric) -> Finding | None
     if not wrong:
         return None
     change = Advice(f"Take {listed(wrong)} out of the container's resources.")
+    passing = _PASS_DEVICES._replace(efa=len(fabric.efa))
     return warn(
         "the pod asks for a kind of RDMA device that this node lacks, and may never be scheduled on it",
         f"it asks for {listed(wrong)}; the node has {'EFA' if fabric.efa else 'InfiniBand or RoCE'}",
-        EFA_RESOURCE
-        if fabric.efa
-        else "the resource of the node's RDMA device plugin, such as rdma/hca_shared_devices_a",
-        fixes=[
-            change if len(wrong) < len(resources) else Together((_PASS_DEVICES._replace(efa=len(fabric.efa)), change))
-        ],
+        EFA_RESOURCE if fabric.efa else _PLUGINS_RESOURCE,
+        fixes=[change if len(wrong) < len(resources) else Together((passing, change))],
     )
 
 

@@ -66,10 +66,9 @@ class Choices:
     def read(self, line: Line) -> bool:
         """Whether the line told anything new."""
         # The version line of older releases has no prefix; it follows other lines of its host.
-        name = process_of(line.text)[0] or self._latest_host.get(line.file)
-        if name:
-            self._latest_host[line.file] = name
-        name = name or line.file
+        if host := process_of(line.text)[0]:
+            self._latest_host[line.file] = host
+        name = self._latest_host.get(line.file, line.file)
         is_news = False
         for field, pattern in _PATTERNS.items():
             if (found := pattern.search(line.text)) and (name in self.hosts or len(self.hosts) < _MOST_HOSTS):

@@ -23,14 +23,7 @@ def to_json(diagnosis: Diagnosis) -> str:
         }
         for suspect in diagnosis.suspects
     ]
-    nccl = [
-        {
-            "hosts": choice.hosts,
-            **{name: getattr(choice, name) or None for name in ("version", "interface", "transport")},
-            "devices": choice.devices,
-        }
-        for choice in diagnosis.nccl
-    ]
+    nccl = [{name: None if value == "" else value for name, value in each._asdict().items()} for each in diagnosis.nccl]
     document = {
         "format": FORMAT,
         "kind": "diagnosis",

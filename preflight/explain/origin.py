@@ -61,7 +61,7 @@ def process_of(line: str) -> tuple[str | None, int | None]:
     return _first(_HOSTS, head), None
 
 
-def origin_of(line: str, under_torchrun: bool = False) -> Origin:
+def origin_of(line: str, under_torchrun: bool) -> Origin:
     host, pid = process_of(line)
     rank = _first(_RANKS if under_torchrun else _RANKS + _TASKS, line[:_HEAD])
     local = _LOCAL_RANK.search(line[:_HEAD])

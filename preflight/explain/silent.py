@@ -22,8 +22,8 @@ def silent_faults(scan: Scan, hosts: list[Host], has_failed: bool) -> Iterator[S
         return
     yield from _fall_back(hosts)
     yield from _difference(hosts, "cluster.nccl_version", "likely", _version, "version")
-    naming_it = ("transport", "adapters", "sockets")
-    yield from _difference(hosts, "cluster.transport", "likely", lambda host: host.transport, *naming_it)
+    shown_by = ("transport", "adapters", "sockets")
+    yield from _difference(hosts, "cluster.transport", "likely", lambda host: host.transport, *shown_by)
     yield from _difference(hosts, "cluster.adapters", "possible", _adapters, "adapters")
     if not any(host.transport for host in hosts) or has_failed:
         yield from _difference(hosts, "cluster.transport", "possible", _plugin, "plugin", "no_plugin")

@@ -15,12 +15,10 @@ from preflight.explain.scan import Scan
 def order(scan: Scan, lines: Sequence[Line]) -> Callable[[Line], Any]:
     """A sort key. Within a file it is the line's number; files go by the clock if each of them shows it."""
     times: dict[str, tuple[int, ...]] = {}
-    for line in sorted(lines, key=lambda line: line.number):
+    deaths = (track.first for track in scan.tracks.get(clues.DEATH, {}).values())
+    for line in (*sorted(lines, key=lambda line: line.number), *deaths):
         if time := time_of(line.text):
             times.setdefault(line.file, time)
-    for file, track in scan.tracks.get(clues.DEATH, {}).items():
-        if time := time_of(track.first.text):
-            times.setdefault(file, time)
     if any(line.file not in times for line in lines):
         times = {}
     places = {file: place for place, file in enumerate(scan.lengths)}

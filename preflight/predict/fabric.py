@@ -122,9 +122,8 @@ def fabric(
     uses_libfabric = efa or not has_compute(ports) or forced in _OFI_NAMES
     is_foreign = plugin and (plugin.kind == "other" or (plugin.kind == "ofi" and uses_libfabric))
     overridden = f"the plugin {plugin.path} chooses for itself" if plugin and is_foreign else ""
-    has_nvlink = (
-        _has_nvlink(node_gpus, gpu_kernel, settings) and job.least_nodes * gpu_count(node_gpus, pci) <= _DOMAIN_GPUS
-    )
+    fits_a_domain = job.least_nodes * gpu_count(node_gpus, pci) <= _DOMAIN_GPUS
+    has_nvlink = fits_a_domain and _has_nvlink(node_gpus, gpu_kernel, settings)
     nvlink_doubt = "nodes of one NVLink domain need no adapter" * has_nvlink
     # A plugin that was not examined may drive the fabric if that is in reach, or a network of its own if there is none.
     in_reach = [hca for hca in hcas if hca.active and not hca.lost and (hca.selected or hca.is_efa)]
@@ -143,9 +142,8 @@ def _hosts_fabric(host: Fact[Snapshot]) -> set[tuple[str, int]]:
     """A container's own network hides the addresses by which a small RoCE fabric is known."""
     if not (isinstance(host, Snapshot) and known(host.routing)):
         return set()
-    return {
-        hca.place for hca in port_roles(known(host.rdma), gpus_of(host), host.pci, host.routing) if hca.role == COMPUTE
-    }
+    hcas = port_roles(known(host.rdma), gpus_of(host), host.pci, host.routing)
+    return {hca.place for hca in hcas if hca.role == COMPUTE}
 
 
 def _has_nvlink(node_gpus: NodeGpus, gpu_kernel: Fact[GpuKernel], settings: Settings) -> bool:

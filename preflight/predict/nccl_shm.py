@@ -59,10 +59,8 @@ def shm_need(
     cumem = _has_cumem(values, version, driver)
     is_eager = version < (2, 22, 3) or not cumem or not values.integer("NCCL_RUNTIME_CONNECT", 1)
     pools = ranks if is_eager else int(shape.nodes > 1)
-    least, typical = pools * pool, (ranks if pools else 0) * pool
     is_measured = nccl_version.seen and _MEASURED[0] <= version < _MEASURED[1]
-    if not is_measured:
-        least = 0
+    least, typical = pools * pool if is_measured else 0, ranks * pool if pools else 0
 
     is_blocked = isinstance(process, Process) and process.numa_calls_blocked
     if _uses_shm_transport(values, job_gpus) and (is_blocked or not uses_cumem_host(values, version, driver)):

@@ -13,6 +13,7 @@ from preflight.text.spelling import nearest
 _YES, _NO = ("1", "y", "yes", "t", "true"), ("0", "n", "no", "f", "false")
 _SUFFIXES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _LEVELS = ("LOC", "NVL", "NVB", "C2C", "PIX", "PXB", "P2C", "PXN", "PHB", "SYS", "NET", "DIS")
+_OFF = ("LOC", "0")
 _CHOICES = {
     "NCCL_DEBUG": ("VERSION", "WARN", "INFO", "ABORT", "TRACE", "NONE", "ERROR", "ATTN"),
     "NCCL_P2P_LEVEL": _LEVELS,
@@ -55,9 +56,8 @@ def misread(settings: Settings, version: NcclVersion) -> Iterator[Misreading]:
             better = nearest(meant(value).upper(), _CHOICES[name]) or ("INFO" if name == "NCCL_DEBUG" else None)
             yield Misreading(setting, f"is ignored: it takes {', '.join(_CHOICES[name][:5])}, …", better)
         elif name in _FAMILIES and value not in ("AF_INET", "AF_INET6"):
-            yield Misreading(
-                setting, "is ignored: it takes AF_INET or AF_INET6", "AF_INET6" if "6" in value else "AF_INET"
-            )
+            better = "AF_INET6" if "6" in value else "AF_INET"
+            yield Misreading(setting, "is ignored: it takes AF_INET or AF_INET6", better)
         elif name in _LISTS:
             yield from _list(setting, value, version)
 
@@ -100,17 +100,14 @@ def costly(settings: Settings, nodes: int) -> Iterator[tuple[Setting, str]]:
     def is_on(name: str) -> bool:
         return settings.integer(name, 0) == 1
 
-    algorithms, protocols = word("NCCL_ALGO"), word("NCCL_PROTO")
     costs = {
         "NCCL_P2P_DISABLE": is_on("NCCL_P2P_DISABLE") and "keeps GPUs off NVLink and PCIe peer-to-peer",
-        "NCCL_P2P_LEVEL": word("NCCL_P2P_LEVEL") in ("LOC", "0") and "keeps GPUs off NVLink and PCIe peer-to-peer",
+        "NCCL_P2P_LEVEL": word("NCCL_P2P_LEVEL") in _OFF and "keeps GPUs off NVLink and PCIe peer-to-peer",
         "NCCL_SHM_DISABLE": is_on("NCCL_SHM_DISABLE") and "sends local traffic without P2P over the network",
-        "NCCL_NET_GDR_LEVEL": nodes > 1
-        and word("NCCL_NET_GDR_LEVEL") in ("LOC", "0")
-        and "switches GPUDirect RDMA off",
+        "NCCL_NET_GDR_LEVEL": nodes > 1 and word("NCCL_NET_GDR_LEVEL") in _OFF and "switches GPUDirect RDMA off",
         "NCCL_MAX_NCHANNELS": is_on("NCCL_MAX_NCHANNELS") and "leaves one channel",
-        "NCCL_ALGO": _lacks(algorithms, "RING") and "leaves broadcast and all-gather without their algorithm",
-        "NCCL_PROTO": _lacks(protocols, "SIMPLE") and "leaves large messages without their protocol",
+        "NCCL_ALGO": _lacks(word("NCCL_ALGO"), "RING") and "leaves broadcast and all-gather without their algorithm",
+        "NCCL_PROTO": _lacks(word("NCCL_PROTO"), "SIMPLE") and "leaves large messages without their protocol",
         "NCCL_DEBUG": word("NCCL_DEBUG") == "TRACE" and "logs every call",
         "NCCL_CHECK_POINTERS": is_on("NCCL_CHECK_POINTERS") and "checks every buffer",
         "CUDA_LAUNCH_BLOCKING": is_on("CUDA_LAUNCH_BLOCKING") and "waits for every kernel, and can deadlock NCCL",
