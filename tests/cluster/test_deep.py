@@ -1,12 +1,15 @@
 """--deep on stand-in GPUs, without torch."""
 
 import asyncio
+import socket
 
 import pytest
 
+from preflight.cluster import tcp_rate
 from preflight.cluster.all_reduce import Reducer, most_telling
 from preflight.cluster.channel import free_port
-from preflight.cluster.messages import Reduce
+from preflight.cluster.messages import Reduce, Target
+from preflight.facts.cluster import Rail
 from tests import standins
 from tests.cluster.kit import TOKEN, outcome
 from tests.standins import h100
@@ -75,3 +78,18 @@ def test_errors_in_our_own_calls_are_unknown(meeting, libraries, tmp_path):
     report = meet(meeting, libraries, tmp_path, [h100(0)], [h100(0, multiply_error=218)], nccl_init=4)
     assert {"cluster.all_reduce", "cluster.gpu_speed"} <= set(report.having("unknown"))
     assert report["verdict"] != "fail" and "(218)" in report.result("cluster.gpu_speed")["summary"]
+
+
+def test_tcp_is_sent_only_for_the_token_and_never_fetched_from_loopback():
+    async def tries():
+        port, token = tcp_rate.offer()
+        refused = await tcp_rate.take(Target(Rail("gloo", "127.0.0.1"), port, token), lambda ip: True)
+        firsts = []
+        for said in ("0" * 32, token, "", ""):
+            with socket.create_connection(("127.0.0.1", port)) as stream:
+                stream.sendall(said.encode())
+                stream.shutdown(socket.SHUT_WR)
+                firsts.append(stream.recv(1))
+        return refused.error, firsts
+
+    assert asyncio.run(tries()) == ("its partner's address may not be dialled", [b"", b"\0", b"", b""])
