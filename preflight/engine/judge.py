@@ -47,12 +47,12 @@ def judge(
     for check in checks.values():
         if shown is None or check.id in shown:
             finding = _by_policy(findings.of(check.id), check, snapshot.policy)
-            finding = located(finding, snapshot.job, finding.blame or check.blame)
-            finding = finding._replace(fixes=revised(finding.fixes, lambda fix: _for_the_command(fix, snapshot.job)))
             blames = (finding.blame or check.blame).split("|")
+            blame = blames[0] if runtime.contained else blames[-1]
+            finding = located(finding, snapshot.job, blame)
+            finding = finding._replace(fixes=revised(finding.fixes, lambda fix: _for_the_command(fix, snapshot.job)))
             here = (machine.hostname,) if machine and finding.status in ("fail", "warn") else ()
             nodes = here if finding.nodes is None else finding.nodes
-            blame = blames[0] if runtime.contained else blames[-1]
             result = Result(check.id, finding.status, blame, nodes, *finding[1:5], doubt=finding.doubt)
             result = result._replace(location=finding.location if result.is_problem else None)
             doubtful = finding.softened and finding.status != "skip" and not finding.may_be_unused

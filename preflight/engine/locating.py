@@ -33,7 +33,9 @@ def located(finding: Finding, job: Job, blame: str) -> Finding:
     """Unless the check says where, it is at what the first fix changes, or at a variable that it names."""
     if not job.written or finding.status not in ("fail", "warn") or blame == "node":
         return finding
-    names = [*(name for fix in finding.fixes[:1] for name in _changed(fix, job)), *_variables(finding), COMMAND]
+    names = [*(name for fix in finding.fixes[:1] for name in _changed(fix, job)), *_variables(finding)]
+    # What a container lacks is not mended in its command.
+    names += [COMMAND] * (blame == "job")
     location = finding.location or next((job.written[name] for name in names if name in job.written), None)
     return finding._replace(location=location, fixes=revised(finding.fixes, lambda fix: _as_key(fix, job)))
 
