@@ -177,8 +177,8 @@ def node(env=None, **changes):
     return HEALTHY._replace(environment=Environment(env or {}))._replace(**changes)
 
 
-def results(snapshot, host=None, cluster=None, baseline=None):
-    report = judge(snapshot, host, cluster=cluster, baseline=baseline)
+def results(snapshot, host=None, cluster=None, baseline=None, script=None):
+    report = judge(snapshot, host, cluster=cluster, baseline=baseline, script=script)
     assert not [note for note in report.notes if "crashed:" in note]
     return {result.id: result for result in report.results}
 

@@ -63,7 +63,8 @@ def launcher_options(command: Command, table: Table) -> tuple[dict[str, str], bo
     parsed = table.parse(command.arguments, is_program=lambda word: word.endswith(".py"))
     options = {option.name: option.value for option in parsed.options}
     script = next(iter(command.arguments[parsed.end :]), None)
-    is_whole = not (script or "").startswith(UNKNOWN)
+    # $FOLDER/train.py is a path, but any other unknown word may be more options.
+    is_whole = not (script or "").startswith(UNKNOWN) or (script or "").lstrip(UNKNOWN).startswith("/")
     # An unknown option may be a switch, and then what is left over is one of the script's arguments.
     is_sure = parsed.guessed_at is None or (script or "").endswith(".py")
     script = script if is_sure else None

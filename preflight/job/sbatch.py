@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from preflight.job import tables
@@ -21,7 +21,7 @@ _NEAR_DIRECTIVE = r"(?i)\s*#(?:SBATCH|SBACTH|SBTACH|SABTCH|SBATH|SBATC|SBTCH|BAT
 _OPTIONS = Table("""
     nodes|N= ntasks|n= ntasks-per-node|tasks-per-node= ntasks-per-gpu= ntasks-per-socket= cpus-per-task|c= gres=
     gres-flags= gpus|G= gpus-per-node= gpus-per-task= gpu-bind= nodelist|w= nodefile|F= array|a= export= job-name|J=
-    exclusive?
+    exclusive? parsable wait|W requeue no-requeue hold|H
 """)
 _COUNTS = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "gres", "gpus-per-node", "gpus-per-task", "gpus")
 # A word or a line, what is wrong with it, and the fix.
@@ -36,13 +36,16 @@ class Header(NamedTuple):
     is_heterogeneous: bool
 
 
-def read_header(text: str, file: str, comments: Container[int]) -> Header:
-    """As sbatch's _opt_batch_script. `comments` are the lines that are no part of a string or a here-document."""
+def read_header(lines: Sequence[Word], comments: Container[int | None], given: Sequence[Option] = ()) -> Header:
+    """As sbatch's _opt_batch_script. `comments` are the lines that are no part of a string or a here-document.
+
+    What is `given` on sbatch's command line wins.
+    """
     words, meant, ignored, first_command = [], [], [], 0
-    for number, line in enumerate(text.split("\n"), 1):
-        slip = None
+    for line in lines:
+        slip, number = None, line.line or 0
         if line.startswith("#SBATCH") and not first_command:
-            words += _words(line, file, number)
+            words += _words(line)
         elif line.startswith("#SBATCH") and number in comments:
             slip = f"it stands below the first command, on line {first_command}", f"Move it above line {first_command}."
         elif not first_command and re.match(_NEAR_DIRECTIVE, line):
@@ -50,18 +53,23 @@ def read_header(text: str, file: str, comments: Container[int]) -> Header:
         elif line.strip() and not line.lstrip().startswith("#"):
             first_command = first_command or number
         if slip:
-            ignored.append((located(line, file, number), *slip))
-            meant += _words(line, file, number)
+            ignored.append((line, *slip))
+            meant += _words(line)
     parts = [word for word in words if word.lower() not in ("hetjob", "packjob")]
     options, end, _ = _OPTIONS.parse(parts, is_program=lambda _: False)
     refused = [*_refused(options, parts), *(_stray(word) for word in parts[end : end + 1])]
-    options = Options([*_OPTIONS.parse(meant, is_program=lambda _: False).options, *options])
+    options = Options([*_OPTIONS.parse(meant, is_program=lambda _: False).options, *options, *given])
     return Header(options, tuple(ignored), tuple(refused[:1]), len(parts) < len(words))
 
 
-def _words(line: str, file: str, number: int) -> list[Word]:
+def read_command(words: Sequence[str]) -> tuple[Options, int]:
+    """sbatch's own options, and where the script's name stands."""
+    return _OPTIONS.parse(words, is_program=lambda word: word.endswith((".sh", ".sbatch", ".slurm")))[:2]
+
+
+def _words(line: Word) -> list[Word]:
     found = re.findall(_WORD, re.sub(r"^\s*#[A-Za-z]+", "", line))
-    return [located(re.sub(r"""["']|\\(.)""", r"\1", each), file, number) for each in found if each[0] != "#"]
+    return [located(re.sub(r"""["']|\\(.)""", r"\1", each), line.file, line.line) for each in found if each[0] != "#"]
 
 
 def _stray(word: Word) -> Slip:

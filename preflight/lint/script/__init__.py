@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from preflight.containers.readers.documents import cleaned, label
 from preflight.facts.container import Flaw, Workload
@@ -17,40 +18,50 @@ from preflight.lint.judging import Linter
 from preflight.lint.script import variables
 from preflight.lint.script.follower import Follower
 from preflight.lint.script.launches import Launch, at_start, read_launch
-from preflight.lint.script.reading import follow
+from preflight.lint.script.reading import follow, follow_submitted
 from preflight.lint.script.shapes import Shapes
 from preflight.syntax.words import UNKNOWN, located
-from preflight.text.errors import InputError
 
-MOST_LAUNCHES = 200
-_MOST_FLAWS = 20
+MOST_LAUNCHES = 50
+_MOST_FLAWS, _MOST_SUBMITTED = 20, 4
 
 
 def judge_script(file: str, raw: str, linter: Linter) -> list[Report]:
-    """`raw` has the file's own line ends."""
+    """`raw` is the text as it was saved."""
     text = cleaned(raw)
     header, shell = follow(file, text)
-    commands = read_commands(shell)
-    launches = list(paired(commands))
-    if len(launches) > MOST_LAUNCHES:
-        raise InputError(f"{label(file)} has more than the limit of {MOST_LAUNCHES} launches")
-    reports = [_of_launch(launch, first, commands, shell, text, linter) for launch, first in launches]
-    if not launches:
-        # A file of settings, which another script sources.
-        settings = {name: value for name, value in shell.exported().items() if UNKNOWN not in value}
-        reports.append(linter.of_job(Job(written=locations(**settings)), settings))
-    mistakes = [*_of_header(header, label(file), raw)] if header else []
-    mistakes += [Script(unset_variable=flaw) for flaw in variables.unset_variables(shell, commands, text)]
-    mistakes += [Script(stray_options=flaw) for flaw in _broken_lines(commands)]
-    for script in mistakes[:_MOST_FLAWS]:
-        report = linter.of_job(Job(), {}, script=script)
-        reports.append(
-            report._replace(results=tuple(each for each in report.results if each.is_problem and each.location))
-        )
+    reports = _judge(header, shell, text, linter)
+    for start in [each for each in shell.events if each.words[0] == "sbatch"][:_MOST_SUBMITTED]:
+        if submitted := follow_submitted(start, shell):
+            reports += _judge(*submitted, text, linter)
+    reports += _of_mistakes(_of_the_saved(label(file), raw) if header else (), linter)
     if header and raw.startswith("\ufeff"):
         note = f"{label(file)} begins with a byte-order mark, which sbatch refuses; save it as UTF-8 without one"
         reports[0] = reports[0]._replace(notes=(*reports[0].notes, note))
     return reports
+
+
+def _judge(header: Header | None, shell: Follower, text: str, linter: Linter) -> list[Report]:
+    commands = read_commands(shell)
+    launches = list(paired(commands))
+    reports = [_of_launch(launch, first, commands, shell, text, linter) for launch, first in launches[:MOST_LAUNCHES]]
+    if len(launches) > MOST_LAUNCHES:
+        note = f"{launches[0][0].start.words[0].place.file}: only the first {MOST_LAUNCHES} launches were judged"
+        reports[0] = reports[0]._replace(notes=(*reports[0].notes, note))
+    if not launches:
+        # A file of settings, which another script sources.
+        settings = {name: value for name, value in shell.exported().items() if UNKNOWN not in value}
+        reports.append(linter.of_job(Job(written=locations(**settings)), settings))
+    mistakes = [*_of_header(header)] if header else []
+    mistakes += [Script(unset_variable=flaw) for flaw in variables.unset_variables(shell, commands, text)]
+    mistakes += [Script(stray_options=flaw) for flaw in _broken_lines(commands)]
+    return reports + _of_mistakes(mistakes, linter)
+
+
+def _of_mistakes(mistakes: Iterable[Script], linter: Linter) -> list[Report]:
+    """Those that belong to no one launch."""
+    reports = (linter.of_job(Job(), {}, script=script) for script in islice(mistakes, _MOST_FLAWS))
+    return [each._replace(results=tuple(result for result in each.results if result.location)) for each in reports]
 
 
 def read_commands(shell: Follower) -> list[Launch]:
@@ -117,6 +128,9 @@ def _as_judged(launch: Launch, shapes: Shapes, is_muddled: bool) -> tuple[Job, d
     if is_muddled or (not shapes.is_batch and launch.default_in()):
         # Its cause has been named; or the script is run on each node, whose caller gives the rest.
         job = job._replace(node_rank=None, master_addr=None)
+    if not shapes.directives.every("nodes", "ntasks") and launch.default_in("nnodes"):
+        # The default is for a trial; the caller says how many nodes the real job has.
+        job = job._replace(guessed=(*job.guessed, "nodes"), sizes={})
     job = job._replace(allocated_gpus=gpus, allocated_slots=None)
     return job._replace(
         gpus=job.gpus or (gpus and 1), guessed=tuple(each for each in job.guessed if each != "gpus")
@@ -132,6 +146,9 @@ def _with_doubt(result: Result, launch: Launch, shapes: Shapes) -> Result:
         f"{default} may be given another value": default and result.id.startswith("launch."),
         "with --exclusive the job may get more GPUs": result.id == "launch.gpus"
         and shapes.directives.every("exclusive"),
+        "accelerate's config file may start fewer": result.id == "launch.gpus"
+        and launch.job.launcher == "accelerate"
+        and not (launch.job.gpus or launch.options.every("config-file", "use-fsdp", "use-deepspeed")),
         "the container has files and devices of its own": launch.start.moved_by and not result.id.startswith("launch."),
     }
     doubt = next((doubt for doubt, holds in doubts.items() if holds), "")
@@ -160,7 +177,7 @@ def _broken_lines(commands: Sequence[Launch]) -> Iterator[Flaw]:
             yield Flaw(observed, fix, at_start(word))
 
 
-def _of_header(header: Header, file: str, raw: str) -> Iterator[Script]:
+def _of_the_saved(file: str, raw: str) -> Iterator[Script]:
     if "\r\n" in raw:
         at = located("", file, raw.count("\n", 0, raw.index("\r\n")) + 1)
         yield Script(
@@ -171,8 +188,11 @@ def _of_header(header: Header, file: str, raw: str) -> Iterator[Script]:
         yield Script(
             refused=Flaw("its first line is not #!", "Begin it with #!/bin/bash.", located("", file, 1), doubt)
         )
+
+
+def _of_header(header: Header) -> Iterator[Script]:
     for word, observed, fix in header.refused:
         yield Script(refused=Flaw(observed, fix, word))
     for line, observed, fix in header.ignored[:1]:
-        more = f", as do {len(header.ignored) - 1} more" * (len(header.ignored) > 1)
+        more = f"; {len(header.ignored)} lines are ignored in all" * (len(header.ignored) > 1)
         yield Script(ignored_directive=Flaw(observed + more, fix, line))

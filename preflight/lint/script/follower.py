@@ -50,6 +50,7 @@ class Start(NamedTuple):
     step: Step | None
     folder: str
     files: dict[str, Text]
+    input: Text
     is_conditional: bool
     is_in_background: bool
     # what may have set any variable before
@@ -120,7 +121,7 @@ class Follower(Shell):
     def start(self, words: list[Text], variables: dict[str, Text]) -> None:
         own = {name: each.value for name, each in self.variables.items() if each.value and not each.is_exported}
         self.spend(10 + len(self.files) // 16, words[0].place)
-        place = self._step, self.path("."), dict(self.files)
+        place = self._step, self.path("."), dict(self.files), self.input
         is_direct = self._step is not self._step_of_shell
         way = bool(self.doubts), self.is_in_background, self.unseen, self._moved_by, is_direct
         self.events.append(Start(words, variables, own, *place, *way))

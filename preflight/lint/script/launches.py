@@ -72,6 +72,13 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
     nodes = shell.allocation.nodes
     words = [cluster.spelt_out(word, nodes) for word in start.words]
     variables = {name: cluster.spelt_out(value, nodes) for name, value in start.variables.items()}
+    # "$PYTHON" -m torch.distributed.run
+    words = [
+        derived("python", word)
+        if UNKNOWN in word and " ".join(words[at + 1 : at + 3]).startswith("-m torch.")
+        else word
+        for at, word in enumerate(words)
+    ]
     command = unwrap(words, variables)
     arguments = [cluster.as_text(word) for word in command.arguments]
     table = _TABLES.get(command.launcher)
@@ -81,15 +88,30 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
         named = {"master_addr": "MASTER_ADDR", "master_port": "MASTER_PORT"}
         values = {field: variables[name] for field, name in named.items() if name in variables}
     stand_ins = {id(values[field]): _with_stand_ins(values[field], field) for field in values if "master" in field}
+    is_complete = {"nnodes", "nproc_per_node"} <= values.keys() and (
+        "master_addr" in values or options.every("standalone")
+    )
+    if is_complete and arguments[end:] and arguments[end].startswith(UNKNOWN):
+        # Nothing is left for further options to say, so it is the script.
+        stand_ins[id(arguments[end])] = joined([derived("./", arguments[end]), arguments[end]])
+    has_no_config = command.launcher == "accelerate" and nodes == 1 and "nproc_per_node" in values
 
     def files(path: str) -> str | bool:
         """What is not here may well be on the cluster."""
+        if has_no_config and path.endswith("accelerate/default_config.yaml"):
+            return False
         text = shell.file_at(shell.path(path, start.folder), start.files)
         return text if text is not None and is_known(text) else True
 
     job, settled = read_job([stand_ins.get(id(word), word) for word in words], variables, files)
     if job.master_addr == SOME_HOST:
         job = job._replace(guessed=tuple(sorted({*job.guessed, "master"})))
+    if (
+        command.launcher == "accelerate"
+        and {"nnodes", "nproc_per_node"} <= values.keys()
+        and job.nproc_per_node != "auto"
+    ):
+        job = job._replace(guessed=tuple(each for each in job.guessed if each != "ranks"))
     launch = Launch(start._replace(words=words), order, command, job, settled, values, options, arguments[end:])
     return launch._replace(job=job._replace(written={**job.written, **dict(_written(launch, shell))}))
 

@@ -6,17 +6,18 @@ import os
 import re
 import stat
 import subprocess
-from functools import lru_cache
+from functools import cache
 
 from preflight.containers.readers.documents import label
 from preflight.job import sbatch
 from preflight.job.sbatch import Header
 from preflight.lint.script import cluster
-from preflight.lint.script.follower import Follower
+from preflight.lint.script.follower import Follower, Start
 from preflight.syntax.bash import grammar
 from preflight.syntax.bash.statements import Jump
 from preflight.syntax.bash.text import DEFAULT, Mark, Text, of_file, written
-from preflight.syntax.bash.variables import ARGUMENTS, FOLDER, Variable, plain
+from preflight.syntax.bash.variables import ARGUMENTS, FOLDER, Variable, Variables, plain
+from preflight.syntax.options import Options
 from preflight.syntax.words import UNKNOWN
 from preflight.system.files import read_limited
 from preflight.text import KIB, size
@@ -39,25 +40,39 @@ def follow(file: str, content: str) -> tuple[Header | None, Follower]:
         raise InputError(f"{name} is not a text file")
     source = grammar.parse(of_file(content, name))
     _refuse_if_no_script(name, content, source)
-    header = sbatch.read_header(content, name, source.directive_lines())
-    is_batch = bool(header.options or header.refused or (header.ignored and content.startswith("#!")))
-    is_settled = is_batch and not (header.is_heterogeneous or header.refused)
-    directives = header.options if is_settled else None
+    return _follow(source, os.path.abspath(file), {}, Options())
 
-    path = os.path.abspath(file)
+
+def follow_submitted(start: Start, shell: Follower) -> tuple[Header | None, Follower] | None:
+    """A batch script that this one writes, and hands to sbatch."""
+    given, at = sbatch.read_command(start.words[1:])
+    operands = start.words[1 + at :]
+    script = start.files.get(shell.path(operands[0], start.folder)) if operands else start.input
+    if not (script and script.startswith("#!")):
+        return None
+    variables = {name: plain(value, True) for name, value in start.variables.items() if not name.startswith("SLURM")}
+    return _follow(grammar.parse(script), os.path.join(start.folder, UNKNOWN), variables, given)
+
+
+def _follow(source: grammar.Source, path: str, variables: Variables, given: Options) -> tuple[Header | None, Follower]:
+    lines = [line.standing_at(line.place) for line in source.text.pieces(r"[^\n]+")]
+    header = sbatch.read_header(lines, source.directive_lines(), given)
+    is_batch = bool(header.options or header.refused or header.ignored)
+    directives = header.options if is_batch and not (header.is_heterogeneous or header.refused) else None
+
     folder = os.path.dirname(path)
-    variables = {FOLDER: plain(folder), "0": plain(path), "BASH_SOURCE": plain(path)}
+    variables = variables | {FOLDER: plain(folder), "0": plain(path), "BASH_SOURCE": plain(path)}
     variables[ARGUMENTS] = Variable({UNKNOWN: written(UNKNOWN, Mark(note=DEFAULT, name="an argument"))})
     if directives is not None:
-        given = cluster.of_the_batch_shell(directives, sbatch.allocation(directives), folder)
-        variables |= {name: plain(value, is_exported=True) for name, value in given.items()}
-    shell = Follower(variables, lru_cache(None)(lambda wanted: _beside(wanted, folder)), directives)
+        slurms = cluster.of_the_batch_shell(directives, sbatch.allocation(directives), folder)
+        variables |= {name: plain(value, is_exported=True) for name, value in slurms.items()}
+    shell = Follower(variables, cache(lambda wanted: _beside(wanted, folder)), directives)
     try:
         shell.until("exit", lambda: shell.run(source, source.root))
     except Jump:
         pass
     except RecursionError:
-        raise InputError(f"{name} is nested deeper than can be followed") from None
+        raise InputError(f"{source.text.place.file} is nested deeper than can be followed") from None
     return header if is_batch else None, shell
 
 

@@ -152,7 +152,7 @@ class Shapes:
 
     def _shared_rank(self) -> Flaw | None:
         job, word = self.job, self.launch.values.get("node_rank")
-        is_numbered = self.is_per_node and job.rendezvous == "static" and job.node_rank is not None
+        is_numbered = self.is_per_node and job.rendezvous in ("static", "") and job.node_rank is not None
         if not (is_numbered and self.first and job.node_rank == self.first.job.node_rank):
             return None
         if not (job.nnodes > 1 if self.is_counted else (self.layout.nodes or 0) > 1):

@@ -84,6 +84,10 @@ def _common(first: Text, second: Text) -> Text:
     """The words that both begin with, as when options are added to a command under a condition."""
     if first == second:
         return first
+    for given, default in ((first, second), (second, first)):
+        if given == UNKNOWN and given.place.note == DEFAULT and default.strip(UNKNOWN):
+            # --nodes) NODES=$2;;
+            return default.noted(DEFAULT, given.place.name)
     end = next(
         (at for at, (one, other) in enumerate(zip(first + UNKNOWN, second + UNKNOWN)) if one != other or one == UNKNOWN)
     )
