@@ -59,6 +59,10 @@ def read_header(lines: Sequence[Word], comments: Container[int | None], given: S
     options, end, _ = _OPTIONS.parse(parts, is_program=lambda _: False)
     refused = [*_refused(options, parts), *(_stray(word) for word in parts[end : end + 1])]
     options = Options([*_OPTIONS.parse(meant, is_program=lambda _: False).options, *options, *given])
+    nodes, tasks = _count(options.text("nodes")), options.text("ntasks")
+    if nodes and nodes > (positive(tasks) or nodes) and isinstance(tasks, Word) and len(parts) == len(words):
+        observed = f"--nodes={nodes} is lowered to fit --ntasks={tasks}, which counts the tasks of all nodes"
+        ignored.append((tasks, observed, f"Write --ntasks-per-node={tasks}."))
     return Header(options, tuple(ignored), tuple(refused[:1]), len(parts) < len(words))
 
 
@@ -100,6 +104,7 @@ class Layout(NamedTuple):
 def allocation(given: Options) -> Layout:
     tasks, per_node = positive(given.text("ntasks")), positive(given.text("ntasks-per-node"))
     nodes = _count(given.text("nodes"))
+    nodes = nodes and min(nodes, tasks or nodes)
     if not given.every("nodes", "nodelist", "nodefile"):
         is_spread = given.every("ntasks", "gpus") and tasks != 1
         nodes = -(-tasks // per_node) if tasks and per_node else None if is_spread else 1

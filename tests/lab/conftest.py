@@ -21,7 +21,7 @@ def installation():
         folder = Path(name)
         subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder], check=True)
         (site,) = folder.glob("lib/python*/site-packages")
-        (site / "dependencies.pth").write_text(f"{CACHE}/dependencies\n")
+        (site / "dependencies.pth").write_text(f"{CACHE}/dependencies\n{CACHE}/tree-sitter\n")
         for source, target in (
             ("preflight", site / "preflight"),
             ("checks", site / "preflight/checks"),

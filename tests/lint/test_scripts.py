@@ -1,5 +1,7 @@
 """Each mistake of a batch script gives one finding at its line, and its sound twin gives none."""
 
+import venv
+
 import pytest
 
 from preflight.engine.options import Options
@@ -94,6 +96,25 @@ PAIRS = [
     ("fail launch.gpus", 6, JOB.replace("srun", "srun apptainer exec --nv a.sif"), "node 4", "node 8"),
     ("fail launch.ranks", 6, JOB.replace("srun", "srun preflight run --"), "--nnodes 2", "--nnodes 4"),
     ("warn launch.gpus", 6, BODY + f"srun {ACCELERATE} --rdzv_backend c10d t.py", "processes 8", "processes 4"),
+    ("warn launch.ranks", 7, PLAIN.replace("srun", "export RANK=\nsrun"), "RANK=", "RANK=$SLURM_PROCID"),
+    ("warn launch.ranks", 7, PLAIN.replace("train.py", "train.py --rank -1"), "-1", "$SLURM_PROCID"),
+    (
+        "fail launch.command",
+        6,
+        BODY + f'C="{STATIC} --node_rank \\$SLURM_NODEID t.py"\nsrun sh -c "$C"',
+        'sh -c "$C"',
+        "$C",
+    ),
+    (
+        "fail launch.master",
+        6,
+        BODY + f'srun bash -c "{RUN.replace("--nnodes", "--rdzv_id $RANDOM --nnodes")}"',
+        '"',
+        "'",
+    ),
+    ("warn launch.tasks", 3, HEAD + "srun deepspeed --num_gpus 4 t.py", "node=1", "node=4"),
+    ("warn launch.sbatch", 3, JOB.replace("nnodes 2", "nnodes $SLURM_NNODES"), "-per-node=1", "=1"),
+    ("fail launch.srun", 7, BODY + "srun -N1 -n1 python prepare.py\nsrun " + RUN, "srun torchrun", "torchrun"),
     ("warn nccl.names", 7, BODY + "I=ib0\nexport NCCL_SOCKET_IFNAME=$I\nsrun " + RUN, "IFNAME", "IFRAME"),
     ("warn nccl.values", 1, "export NCCL_IB_DISABLE=0\n", "=0", "=true"),
     ("warn nccl.leftovers", 6, BODY + "NCCL_P2P_DISABLE=0 srun " + RUN, "=0", "=1"),
@@ -179,3 +200,14 @@ def test_nothing_is_run(judge, tmp_path):
 def test_what_is_no_script_is_refused_with_its_line(judge, text, line, cause):
     (refused,) = judge(text).unreadable
     assert refused.line == line and cause in refused.message
+
+
+def test_the_program_is_judged_in_the_environment_that_the_script_activates(judge, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (tmp_path / "train.py").write_text("import json\n")
+    script = "#!/bin/bash\n#SBATCH -N 1\nsource env/bin/activate\nsrun python train.py\n"
+    assert problems(judge(script)) == []
+    (tmp_path / "train.py").write_text("import transformers\n")
+    assert problems(judge(script)) == [("warn program.imports", 4)]
+    assert problems(judge(script.replace("srun", "pip install transformers\nsrun"))) == []
+    assert problems(judge(script.replace("env/", "/cluster/env/"))) == []

@@ -108,7 +108,12 @@ def _of_launch(
     script = script._replace(
         unexported_variable=variables.unexported(launch, text), dropped_variables=variables.dropped(launch, shell)
     )
-    report = linter.of_job(job, settings, script=script._replace(workload=workload))
+    facts = {}
+    if "VIRTUAL_ENV" in settings:
+        from preflight.lint.script.environment import program_facts
+
+        facts = program_facts(launch)
+    report = linter.of_job(job, settings, script=script._replace(workload=workload), **facts)
     return report._replace(results=tuple(_with_doubt(result, launch, shapes) for result in report.results))
 
 
@@ -149,8 +154,11 @@ def _with_doubt(result: Result, launch: Launch, shapes: Shapes) -> Result:
         "accelerate's config file may start fewer": result.id == "launch.gpus"
         and launch.job.launcher == "accelerate"
         and not (launch.job.gpus or launch.options.every("config-file", "use-fsdp", "use-deepspeed")),
+        "the job's nodes may have other files than this machine": result.id.startswith("program."),
         "the container has files and devices of its own": launch.start.moved_by and not result.id.startswith("launch."),
     }
+    # lint has none of the flags with which `check` is told more of a job.
+    result = result._replace(fixes=tuple(fix for fix in result.fixes if "--backend" not in getattr(fix, "text", "")))
     doubt = next((doubt for doubt, holds in doubts.items() if holds), "")
     if not doubt or result.status != "fail":
         return result

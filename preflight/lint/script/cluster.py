@@ -16,6 +16,8 @@ _FIRST_NODE = FIRST_SYMBOL + 2
 _MOST_NODES = 4096
 # The note on a number that is each task's own, where the batch shell fills it in.
 OF_THE_BATCH_SHELL = "batch shell"
+# The note on a value that each task comes to by itself.
+OF_EACH_TASK = "each task"
 _PER_TASK = ("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID")
 
 
@@ -66,6 +68,7 @@ def of_the_batch_shell(directives: Options, layout: Layout, folder: str) -> dict
 def of_a_task(layout: Layout, is_last: bool, own_node: str) -> dict[str, Text]:
     values = {**sbatch.task_variables(layout, is_last), "SLURM_STEP_ID": 0, "SLURM_STEP_NODELIST": None}
     values |= {"SLURMD_NODENAME": own_node, "HOSTNAME": own_node, "SLURM_LAUNCH_NODE_IPADDR": node(0)}
+    values["RANDOM"] = written(UNKNOWN, Mark(note=OF_EACH_TASK, name="RANDOM"))
     return {name: as_text(value) for name, value in values.items()}
 
 

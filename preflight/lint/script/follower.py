@@ -20,12 +20,16 @@ from preflight.syntax.bash.variables import ARGUMENTS, FOLDER, Variables, listin
 from preflight.syntax.options import Options
 from preflight.syntax.words import UNKNOWN
 
+_MAKING_FILES = {"cp", "mv", "ln", "tar", "rsync", "git", "pip", "pip3", "wget", "curl", "unzip"}
 _HOUSEKEEPING = {
-    *"""echo printf cat ls cp mv rm ln mkdir touch chmod tee head tail wc cut awk sed grep tr sort seq expr date df du
+    *_MAKING_FILES,
+    *"""echo printf cat ls rm mkdir touch chmod tee head tail wc cut awk sed grep tr sort seq expr date df du
     hostname uname whoami which pwd env printenv nvidia-smi rocm-smi ibstat ibv_devinfo scontrol squeue sacct sinfo
-    scancel sleep wait kill pkill killall true dirname basename readlink realpath find tar rsync git pip pip3 wget curl
-    bc jq free ps ip getent nproc lscpu mktemp""".split()
+    scancel sleep wait kill pkill killall true dirname basename readlink realpath find
+    bc jq free ps ip getent nproc lscpu mktemp""".split(),
 }
+_CONTAINERS = ("shifter", "enroot", "ch-run")
+_WRAPPED = r"(.*/)?(torchrun|accelerate|deepspeed|python[0-9.]*|bash)"
 _MOST_WRAPPERS = 32
 
 
@@ -59,6 +63,10 @@ class Start(NamedTuple):
     moved_by: str
     # whether its step runs it with no shell between
     is_direct: bool
+    # whether an earlier command may have made files or installed packages
+    may_have_installed: bool
+    # whether the script has changed to a folder that it names in full
+    has_moved: bool
 
     @property
     def is_last(self) -> bool:
@@ -78,10 +86,23 @@ class Follower(Shell):
         self.allocation = Layout(None, None, None, None) if directives is None else sbatch.allocation(directives)
         self._step: Step | None = None
         self._moved_by = ""
+        self._may_have_installed = self._has_moved = False
         self._numbers = count(1)
         self._step_of_shell: Step | None = None
         # variables that an inner shell was not given, though the outer one had them
         self.kept_back: set[str] = set()
+
+    def call(self, words: list[Text]) -> Status:
+        name, rest = words[0], "".join(words[1:2])
+        if name in ("source", ".") and rest.endswith("bin/activate") and not words[2:]:
+            prefix = self.path(rest).removesuffix("/bin/activate")
+            path = f"{prefix}/bin:{self.exported().get('PATH', UNKNOWN)}"
+            self.variables |= {"VIRTUAL_ENV": plain(prefix, True), "PATH": plain(path, True)}
+        elif name in ("conda", "module", "ml", "deactivate") and "VIRTUAL_ENV" in self.variables:
+            self.variables["VIRTUAL_ENV"] = plain(UNKNOWN, True)
+        self._has_moved = rest.startswith("/") and rest != self.path(".") if name == "cd" else self._has_moved
+        self._may_have_installed |= os.path.basename(name) in _MAKING_FILES
+        return super().call(words)
 
     def program(self, words: list[Text]) -> Status:
         if answer := cluster.answer(words, self.exported(), self.allocation.nodes):
@@ -93,6 +114,7 @@ class Follower(Shell):
         outer = self._step, self._moved_by
         self._through_wrappers(words, self.exported())
         self._step, self._moved_by = outer
+        self._may_have_installed = True
         return None
 
     def _through_wrappers(self, words: list[Text], variables: dict[str, Text]) -> None:
@@ -111,12 +133,32 @@ class Follower(Shell):
         if rest and os.path.basename(rest[0]) in _HOUSEKEEPING:
             answer = cluster.answer(rest, command.variables, self.allocation.nodes)
             return self.output.append(derived(answer or UNKNOWN, rest[0]))
-        if script := rest and self._script(rest, command):
-            self._moved_by = command.moved_by or self._moved_by
+        self._moved_by = command.moved_by or self._moved_by
+        script = rest and self._script(rest, command)
+        if rest and not script and self._behind_another(rest, command):
+            return None
+        if script:
             return self._inner_shell(*script, command)
         self.output.append(written(UNKNOWN))
         self.start(words, variables)
         return None
+
+    def _behind_another(self, words: list[Text], command: Command) -> bool:
+        """Follows what `preflight run` starts, or a launcher behind a wrapper whose options are not known."""
+        name, line = os.path.basename(words[0]), list(map(str, words))
+        variables = {name: cluster.as_text(value) for name, value in command.variables.items()}
+        if name.startswith("preflight"):
+            if line[1:2] == ["run"] and "--" in line[:-1]:
+                self._through_wrappers(words[line.index("--") + 1 :], variables)
+            return True
+        at = next((at for at, word in enumerate(line) if at and re.fullmatch(_WRAPPED, word)), 0)
+        if not (at and (name in _CONTAINERS or name.endswith((".sh", UNKNOWN)))):
+            return False
+        outer, self.unseen = self.unseen, "the wrapper in front of it"
+        self._moved_by = name if name in _CONTAINERS else self._moved_by
+        self._through_wrappers(words[at:], variables)
+        self.unseen = outer
+        return True
 
     def start(self, words: list[Text], variables: dict[str, Text]) -> None:
         own = {name: each.value for name, each in self.variables.items() if each.value and not each.is_exported}
@@ -124,7 +166,8 @@ class Follower(Shell):
         place = self._step, self.path("."), dict(self.files), self.input
         is_direct = self._step is not self._step_of_shell
         way = bool(self.doubts), self.is_in_background, self.unseen, self._moved_by, is_direct
-        self.events.append(Start(words, variables, own, *place, *way))
+        setting = self._may_have_installed or any(path.endswith(".py") for path in self.files), self._has_moved
+        self.events.append(Start(words, variables, own, *place, *way, *setting))
 
     def _srun(self, word: Text, given: Options, words: list[Text], before: Command, after: Command) -> None:
         layout = sbatch.step(given, self.directives)

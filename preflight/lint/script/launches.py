@@ -10,6 +10,7 @@ from preflight.facts.job import Job
 from preflight.facts.location import COMMAND, Location, locations
 from preflight.job import read_job, tables
 from preflight.job.command import Command
+from preflight.job.torchrun import host
 from preflight.job.wrappers import unwrap
 from preflight.lint.script import cluster
 from preflight.lint.script.follower import Follower, Start
@@ -112,6 +113,8 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
         and job.nproc_per_node != "auto"
     ):
         job = job._replace(guessed=tuple(each for each in job.guessed if each != "ranks"))
+    if command.launcher == "accelerate" and job.nnodes > 1 and not job.master_addr and options.every("main-process-ip"):
+        job = job._replace(master_addr=host(options.text("main-process-ip")))
     launch = Launch(start._replace(words=words), order, command, job, settled, values, options, arguments[end:])
     return launch._replace(job=job._replace(written={**job.written, **dict(_written(launch, shell))}))
 
@@ -141,5 +144,5 @@ def _written(launch: Launch, shell: Follower) -> Iterator[tuple[str, Location]]:
         for key, given in (("#SBATCH ", shell.directives), ("", step and step.options)):
             for option in given.every(*names)[-1:] if given else ():
                 where = locations(at=option.value).get("at")
-                is_same = key and option.name == flag[2:]
+                is_same = key and option.name in (flag[2:], "ntasks")
                 yield from [(flag, where._replace(key=f"{key}{flag}=" if is_same else ""))] if where else []

@@ -45,13 +45,20 @@ class Shapes:
         """Of those that follow from one another, only the cause."""
         if stray := self._stray_options():
             return Workload(), Script(stray_options=stray)
+        if unexpanded := self._unexpanded():
+            return Workload(unexpanded=unexpanded), Script()
         if no_srun := self._no_srun():
             return Workload(), Script(no_srun=no_srun)
         if self.has_surplus_tasks:
             return Workload(), Script()
-        script = Script(crowded=self._crowded())
-        workload = self._nodes() or Workload(shared_rank=self._shared_rank(), loopback_master=self._master())
-        return workload._replace(idle_gpus=None if script.crowded else self._idle_gpus()), script
+        if crowded := self._crowded():
+            return Workload(), Script(crowded=crowded)
+        workload = self._nodes() or Workload(
+            shared_rank=self._shared_rank() or self._rank_of_the_program(),
+            loopback_master=self._master(),
+            lost_master=self._random_meeting(),
+        )
+        return workload._replace(idle_gpus=self._idle_gpus()), Script()
 
     @property
     def has_surplus_tasks(self) -> bool:
@@ -84,7 +91,7 @@ class Shapes:
         for other in self.others:
             is_spread = other.start.step or other.job.spread_by or UNKNOWN in other.start.words[0]
             # A launcher that expects other nodes is not excused by the steps that prepare for it.
-            may_join = other.start.is_in_background or other.is_python or other.command.launcher
+            may_join = other.start.is_in_background or other.command.launcher or UNKNOWN in other.start.words[0]
             if (is_spread and (may_join or self.job.nnodes == 1)) or other.start.words[0] in _REACHING_OUT:
                 return None
         if self.launch.start.unseen:
@@ -107,17 +114,60 @@ class Shapes:
         return names_loopback(self.job) or bool(re.fullmatch(r"node[0-9]+", self.job.master_addr or ""))
 
     def _crowded(self) -> Flaw | None:
-        tasks = self.layout.tasks_per_node or 0
-        if not (self.is_counted and self.first and tasks > 1 and self.job.nnodes == 1 and self._is_alike_in_each_task):
+        """Where the rendezvous does not make it certain, as it does for `has_surplus_tasks`."""
+        job, spread = self.job, self.launch.command.spread
+        tasks = (positive(spread.nproc_per_node) if spread else self.first and self.layout.tasks_per_node) or 0
+        if not (self.nodes_flag and tasks > 1 and self._is_alike_in_each_task):
             return None
-        if self.job.nproc_per_node == "1" and self.job.rendezvous != "static":
+        if (self.is_counted and job.nnodes > 1) or (job.nproc_per_node == "1" and job.rendezvous != "static"):
             return None
-        where = self.job.written.get("--ntasks-per-node")
+        starter, flag = ("mpirun", "--map-by ppr:1:node") if spread else ("srun", "--ntasks-per-node=1")
         return Flaw(
-            f"srun starts {tasks} tasks on each node, and each starts all of the node's ranks",
-            "Ask for one task on each node: --ntasks-per-node=1.",
-            self.launch.at("--ntasks-per-node") if where else self.launch.place,
+            f"{starter} starts {tasks} tasks on each node, and each starts all of the node's ranks",
+            f"Ask for one task on each node: {flag}.",
+            self.launch.place if spread else self.launch.at("--ntasks-per-node"),
         )
+
+    def _unexpanded(self) -> Flaw | None:
+        for word in self.launch.values.values() if self.nodes_flag else ():
+            if found := re.search(r"\$\{?\w+\}?", word):
+                observed = f"{self.job.launcher} is given {found[0]} as it is written, since no shell reads it again"
+                fix = f"Start it through a shell in each task: srun bash -c '{self.job.launcher} … {found[0]} …'"
+                return Flaw(observed, fix, at_start(word.cut(found.start())))
+        return None
+
+    def _rank_of_the_program(self) -> Flaw | None:
+        """Without a launcher, a task's rank reaches the program as a variable or an argument."""
+        words, variables = self.launch.start.words, self.launch.start.variables
+        given = [variables[name] for name in ("RANK", "NODE_RANK", "LOCAL_RANK") if name in variables]
+        given += [
+            word for before, word in zip(words, words[1:]) if re.match(r"-.*rank(=|$)", word if "=" in word else before)
+        ]
+        for word in given if self.first and self.launch.is_python and not self.nodes_flag else ():
+            for mark in word.marks:
+                tasks = (
+                    self.layout.tasks_per_node
+                    if mark.name == "SLURM_LOCALID"
+                    else self.layout.nodes
+                    if mark.name == "SLURM_NODEID"
+                    else self.layout.tasks
+                )
+                if mark.note == cluster.OF_THE_BATCH_SHELL and (tasks or 0) > 1:
+                    observed = f"the batch shell fills in ${mark.name} before srun starts, so every task gets 0"
+                    fix = f"Leave it to each task's own shell, as in srun bash -c 'RANK=${mark.name} python …'"
+                    return Flaw(observed, fix, at_start(word), "the program may read Slurm's variables itself")
+        return None
+
+    def _random_meeting(self) -> Flaw | None:
+        values = self.launch.values
+        ids = [self.launch.command.arguments[each.end - 1] for each in self.launch.options.every("rdzv-id")]
+        words = [*(values[each] for each in ("master_addr", "master_port") if each in values)]
+        words += map(cluster.as_text, ids if self.job.rendezvous == "c10d" else ())
+        for word in words if self.first and self.is_counted and self.job.nnodes > 1 else ():
+            if any(mark.note == cluster.OF_EACH_TASK for mark in word.marks):
+                fix = "Use $SLURM_JOB_ID, or draw the number once, above srun."
+                return Flaw("each task's shell draws a $RANDOM of its own, so they never meet", fix, at_start(word))
+        return None
 
     def _nodes(self) -> Workload | None:
         job, nodes, whole = self.job, self.layout.nodes, self.allocation
@@ -148,7 +198,7 @@ class Shapes:
         if job.rendezvous == "standalone":
             options = "--nnodes=$SLURM_NNODES --rdzv-backend=c10d --rdzv-endpoint=$MASTER_ADDR:29400"
             flaw = flaw._replace(fix=f"In place of --standalone, write {options}, with {_FIRST_NODE}.")
-        return Workload(separate_nodes=flaw._replace(doubt="each node may be meant to run a job of its own"))
+        return Workload(separate_nodes=flaw._replace(doubt="that may be meant"))
 
     def _shared_rank(self) -> Flaw | None:
         job, word = self.job, self.launch.values.get("node_rank")
@@ -174,7 +224,7 @@ class Shapes:
             return None
         doubt = "" if self.is_counted else "the program may find its master in another way"
         fix = f"Set {_FIRST_NODE} above srun, and give that as the master."
-        if names_loopback(job):
+        if names_loopback(job) or job.master_addr == "0.0.0.0":
             said = f"the master is {job.master_addr}" if "master_addr" in job.written else "no master is named"
             return Flaw(f"{said}, so each of the {self.layout.nodes} nodes looks for it on itself", fix, at, doubt)
         if self._is_own_master and first.master_addr == "node1" != job.master_addr:
@@ -213,5 +263,5 @@ class Shapes:
     def binds_tasks(self) -> bool:
         binding = self.given("gpu-bind").removeprefix("verbose,")
         if binding or self.launch.variables.get("SLURM_GPU_BIND") == "none":
-            return binding.startswith(("single", "map_gpu", "per_task:1"))
+            return binding.startswith(("single", "closest", "map_gpu", "per_task:1"))
         return self.given("gpus-per-task").rpartition(":")[2] == "1" and not self.given("gres-flags")
