@@ -97,14 +97,8 @@ def _of_launch(
     is_cut_short = _is_followed_by_stray(launch, commands)
     if is_cut_short:
         workload, script = Workload(), Script()
-    is_muddled = (
-        is_cut_short
-        or script.stray_options
-        or script.no_srun
-        or shapes.has_surplus_tasks
-        or any(workload._replace(idle_gpus=None))
-    )
-    job, settings = _as_judged(launch, shapes, bool(is_muddled))
+    is_muddled = is_cut_short or shapes.has_surplus_tasks or any(script[1:]) or any(workload._replace(idle_gpus=None))
+    job, settings = _as_judged(launch, shapes, is_muddled)
     script = script._replace(
         unexported_variable=variables.unexported(launch, text), dropped_variables=variables.dropped(launch, shell)
     )

@@ -130,10 +130,10 @@ class Shell(Statements):
             return value != "0" if is_known(value) else None
         if text.startswith("[["):
             return self._testing(lambda: conditions.extended_test(text.cut(2, text.rfind("]]")), self))
-        words = _split(text)[0]
+        words, redirections = _split(text)
         if words[:1] in (["["], ["test"]):
             return self._testing(lambda: self._simple(words))
-        return self.redirected(source, start, end, lambda: self._simple(words))
+        return self.redirected(source, start, end, lambda: self._simple(words)) if redirections else self._simple(words)
 
     def _testing(self, way: Way) -> Status:
         """A script that tests a variable knows that it may not be set."""
