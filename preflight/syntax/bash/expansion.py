@@ -87,6 +87,7 @@ class Expander:
 
     def pieces(self, word: Text, quoting: str = "") -> list[Piece]:
         pieces, at = [], 0
+        self.spend(len(word) // 64, word.place)
         literal, expanded = (QUOTED, QUOTED) if quoting else (BARE, SPLIT)
         while found := _SPECIAL.search(word, at):
             sign, start, place = found[0], found.start(), word.marks[found.start()]

@@ -15,6 +15,7 @@ from tree_sitter import Language, Node, Parser
 
 from preflight.syntax.bash.text import Text, joined
 
+_LONGEST_COMMAND, _MOST_UNENDED = 100, 20
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<(-?)[ \t]*(['"\\]?)([A-Za-z_][\w.-]*|!)['"]?""")
 _QUOTED = r""""[^"\n]{0,400}"|'[^'\n]{0,400}'"""
 _PARENTHESES = r"\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]{0,200}\)){0,200}\)){0,400}\)\)"
@@ -68,6 +69,9 @@ def parse(text: Text) -> Source:
         plain = _EXPANSION.sub(lambda found: found[0] if found[0][0] == "\\" else "_" * len(found[0]), plain)
     plain = _CONDITION.sub(lambda found: _blanked(found[0]), plain)
     plain = _BRACKET.sub("_", plain)
+    if plain.count("<<") > _MOST_UNENDED:
+        # The grammar would read to the end of the script for each.
+        plain = re.sub("(?<!<)<<(?!<)", "< ", plain)
     # The grammar wants something after a last backslash, and a byte for each character keeps the places equal.
     content = re.sub(r"[^\t\n -~]", "_", plain).encode() + b"\n\n:"
     return Source(text, _parser().parse(content).root_node, documents, code)
@@ -88,7 +92,9 @@ def _without_documents(text: Text) -> tuple[str, dict[int, tuple[Text, bool]]]:
         found = _HERE_DOCUMENT.search(lines[at])
         if not found or last_seen.get(found[3], 0) <= at or re.search(r"(^|\s)#", lines[at][: found.start()]):
             continue
-        first = next((each for each in range(at, len(lines)) if not lines[each].endswith("\\")), at) + 1
+        first = (
+            next((each for each in range(at, len(lines))[:_LONGEST_COMMAND] if not lines[each].endswith("\\")), at) + 1
+        )
         end = next((each for each in range(first, len(lines)) if lines[each].lstrip("\t") == found[3]), None)
         if end is None:
             continue
