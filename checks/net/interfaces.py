@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from preflight.facts import Fact, known
+from preflight.facts import NO_HOST, Absent, Fact, known
 from preflight.facts.container import ContainerSpec
 from preflight.facts.job import Job
 from preflight.facts.network import Address, Network, OwnName, Routing
@@ -27,6 +27,7 @@ from preflight.text import listed, quote
 from .._shared import joined, remove
 
 _NO_INTERFACE = Advice("Bring up an interface that the job's other nodes can reach.")
+_UNREACHABLE = "the job's other nodes will not reach NCCL here, and will hang"
 _OLDER_NCCL = "an NCCL before 2.28.3 would choose otherwise, and the job's was not found"
 
 
@@ -93,7 +94,14 @@ def nccl_interface(sockets: Sockets, settings: Settings, network: Network, routi
 @check(
     "net.nccl_address", blame="job", after=["net.nccl_interface"], assumes=[NCCL, NODES, SETTINGS], rests_on=["network"]
 )
-def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: Fact[Routing]) -> Finding:
+def nccl_address(
+    multi_node: Job,
+    sockets: Fact[Sockets],
+    settings: Settings,
+    environment: Environment,
+    network: Fact[Network],
+    routing: Fact[Routing],
+) -> Finding:
     """Other nodes can reach the address that NCCL starts on.
 
     NCCL takes the first interface whose name fits and never looks at routes: `^docker0` lets `lo` in, and
@@ -104,12 +112,20 @@ def nccl_address(multi_node: Job, sockets: Sockets, network: Network, routing: F
     loopback or container bridge address leads a peer to its own machine, and a link without a carrier receives
     nothing.
     """
+    if network == NO_HOST and settings.text("NCCL_SOCKET_IFNAME") in ("lo", "=lo"):
+        setting = settings["NCCL_SOCKET_IFNAME"]
+        return fail(_UNREACHABLE, f"{setting} is loopback on any node", fixes=[remove(setting)]).unless(
+            "SLURM_JOB_ID" not in environment.variables and "the job's nodes may share one machine"
+        )
+    if not (isinstance(sockets, Sockets) and isinstance(network, Network)):
+        gap = network if isinstance(sockets, Sockets) else sockets
+        return skip(gap.absent) if isinstance(gap, Absent) else unknown(str(gap[0]))
     address = sockets.bootstrap
     problem = flaw(address, known(routing)) if address else None
     if address is None or not problem:
         return ok(f"{describe(address)} can face other nodes") if address else skip("NCCL finds no interface")
     return fail(
-        "the job's other nodes will not reach NCCL here, and will hang",
+        _UNREACHABLE,
         f"NCCL picks {describe(address)}, which is {problem}",
         "an interface on the network that the nodes share",
         fixes=[_use_for_nccl(network, best_interface(network, known(routing)))],

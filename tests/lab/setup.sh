@@ -87,6 +87,7 @@ once nccl-new pip_into nccl-new --no-deps nvidia-nccl-cu12
 once headers pip_into headers --no-deps nvidia-nvml-dev nvidia-cuda-runtime nvidia-cuda-nvcc
 once dependencies pip_into dependencies click nvidia-ml-py packaging psutil pyelftools pyroute2 pyyaml
 once wheels torch/bin/pip download --quiet --no-deps --dest wheels einops
+once tree-sitter pip_into tree-sitter tree-sitter tree-sitter-bash
 once ucx-new conda_into ucx-new ucx
 once python3.8 conda_into python3.8 python=3.8
 once python3.9 conda_into python3.9 python=3.9 pip

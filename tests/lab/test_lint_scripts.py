@@ -65,8 +65,7 @@ def test_what_lint_names_fails_and_the_sound_script_runs(lab):
     def outcome(name):
         log = lab.out / f"{name}.log"
         named = [each["id"] for each in lab.report(f"{name}.lint")["results"] if each["status"] in ("fail", "warn")]
-        print(name, lab.status(name), lab.output(name), log.read_text()[-300:] if log.exists() else "")
-        return named, log.exists() and log.read_text().count("sum 2") == 2
+        return named, lab.status(name) == 0 and log.read_text().count("sum 2") == 2
 
     assert outcome("sound") == ([], True)
     assert {name: outcome(name) for name in MISTAKES} == {name: ([each[0]], False) for name, each in MISTAKES.items()}

@@ -54,7 +54,7 @@ PAIRS = [
     ("fail launch.ranks", 7, BODY + f"srun bash <<'END'\n{STATIC} --node_rank $SLURM_NODEID t.py\nEND\n", "'", ""),
     ("fail launch.ranks", 6, BODY + f'srun bash -c "{ACCELERATE} --machine_rank \\$SLURM_NODEID t.py"', "\\$", "$"),
     ("fail launch.ranks", 6, RANKED.replace("--node_rank", "--master_port $PORT --node_rank") + " # PORT=1", "'", '"'),
-    ("warn launch.command", 6, JOB.replace(" train.py", " t"), "torchrun", "torchrun t.py"),
+    ("warn launch.command", 6, JOB.replace(" train.py", " t"), "torchrun", "torchrun $HOME/t.py"),
     ("warn launch.command", 7, JOB.replace(" --rdzv_b", " \\\n --rdzv_b"), "\\\n", "\n"),
     ("warn launch.command", 7, JOB.replace(" --rdzv_b", " \\\n --rdzv_b"), "\\\n", "\\ \n"),
     ("fail launch.command", 6, JOB, FIRST, "MASTER_ADDR=\n"),
@@ -115,6 +115,8 @@ PAIRS = [
     ("warn launch.tasks", 3, HEAD + "srun deepspeed --num_gpus 4 t.py", "node=1", "node=4"),
     ("warn launch.sbatch", 3, JOB.replace("nnodes 2", "nnodes $SLURM_NNODES"), "-per-node=1", "=1"),
     ("fail launch.srun", 7, BODY + "srun -N1 -n1 python prepare.py\nsrun " + RUN, "srun torchrun", "torchrun"),
+    ("fail net.nccl_address", 6, BODY + "export NCCL_SOCKET_IFNAME=ib0\nsrun " + RUN, "ib0", "lo"),
+    ("fail launch.gpus", 5, HEAD.replace("s=2", "s=1") + "deepspeed --num_gpus 4 t.py", "gpus 4", "gpus 8"),
     ("warn nccl.names", 7, BODY + "I=ib0\nexport NCCL_SOCKET_IFNAME=$I\nsrun " + RUN, "IFNAME", "IFRAME"),
     ("warn nccl.values", 1, "export NCCL_IB_DISABLE=0\n", "=0", "=true"),
     ("warn nccl.leftovers", 6, BODY + "NCCL_P2P_DISABLE=0 srun " + RUN, "=0", "=1"),
@@ -137,6 +139,7 @@ SOUND = [
     BODY.replace("node=1", "node=4") + f"srun bash -c 'if [ $SLURM_LOCALID = 0 ]; then {RUN} fi'",
     BODY + "srun bash -c 'torchrun --standalone --nproc_per_node 4 t.py --seed $SLURM_NODEID'",
     BODY + f"go() {{ {STATIC} --node_rank $SLURM_NODEID t.py; }}\nexport -f go\nsrun bash -c go",
+    'python t.py --prompt "{{ instruction }}"',
     BODY + "srun python train_with_jax.py",
     BODY.replace("node=1", "node=4") + "mpirun -np 8 python train.py",
     "shopt -s extglob\ncase $1 in @(a|b)) echo ${1:$((1)):${#2}};; esac\ndocker ps --format {{.Names}}\necho a \\\n",
@@ -193,9 +196,10 @@ def test_nothing_is_run(judge, tmp_path):
         (HEAD + "echo a\nif true; then\n echo b\n", 6, "end of file"),
         (JOB.replace("--nodes=2", "--nodes={{ nodes }}"), 2, "Jinja template"),
         (HEAD + "{% if big %}\n", 5, "Jinja template"),
+        ('N="{{ nodes }}"\ntorchrun --nnodes "$N" t.py', 1, "Jinja template"),
         ("#" * 300_000, None, "limit of 256 KiB"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_script_is_refused_with_its_line(judge, text, line, cause):
     (refused,) = judge(text).unreadable

@@ -18,7 +18,7 @@ from preflight.lint.judging import Linter
 from preflight.lint.script import variables
 from preflight.lint.script.follower import Follower
 from preflight.lint.script.launches import Launch, at_start, read_launch
-from preflight.lint.script.reading import follow, follow_submitted
+from preflight.lint.script.reading import follow, follow_submitted, template_error
 from preflight.lint.script.shapes import Shapes
 from preflight.syntax.words import UNKNOWN, located
 
@@ -43,6 +43,9 @@ def judge_script(file: str, raw: str, linter: Linter) -> list[Report]:
 
 def _judge(header: Header | None, shell: Follower, text: str, linter: Linter) -> list[Report]:
     commands = read_commands(shell)
+    if blank := next((word for each in commands for word in each.values.values() if "{{" in word), None):
+        # In quotes, only its use tells a template's blank from a program's argument.
+        raise template_error(blank.file, blank.line)
     launches = list(paired(commands))
     reports = [_of_launch(launch, first, commands, shell, text, linter) for launch, first in launches[:MOST_LAUNCHES]]
     if len(launches) > MOST_LAUNCHES:
@@ -149,6 +152,9 @@ def _with_doubt(result: Result, launch: Launch, shapes: Shapes) -> Result:
         and launch.job.launcher == "accelerate"
         and not (launch.job.gpus or launch.options.every("config-file", "use-fsdp", "use-deepspeed")),
         "the job's nodes may have other files than this machine": result.id.startswith("program."),
+        "deepspeed may find more nodes in /job/hostfile": launch.job.launcher == "deepspeed"
+        and result.id in ("launch.batch", "launch.parallel")
+        and not (shapes.is_batch or launch.options.every("hostfile", "num-nodes")),
         "the container has files and devices of its own": launch.start.moved_by and not result.id.startswith("launch."),
     }
     # lint has none of the flags with which `check` is told more of a job.

@@ -163,11 +163,23 @@ class Follower(Shell):
     def start(self, words: list[Text], variables: dict[str, Text]) -> None:
         own = {name: each.value for name, each in self.variables.items() if each.value and not each.is_exported}
         self.spend(10 + len(self.files) // 16, words[0].place)
-        place = self._step, self.path("."), dict(self.files), self.input
-        is_direct = self._step is not self._step_of_shell
-        way = bool(self.doubts), self.is_in_background, self.unseen, self._moved_by, is_direct
-        setting = self._may_have_installed or any(path.endswith(".py") for path in self.files), self._has_moved
-        self.events.append(Start(words, variables, own, *place, *way, *setting))
+        start = Start(
+            words,
+            variables,
+            own,
+            self._step,
+            self.path("."),
+            dict(self.files),
+            self.input,
+            is_conditional=bool(self.doubts),
+            is_in_background=self.is_in_background,
+            unseen=self.unseen,
+            moved_by=self._moved_by,
+            is_direct=self._step is not self._step_of_shell,
+            may_have_installed=self._may_have_installed or any(path.endswith(".py") for path in self.files),
+            has_moved=self._has_moved,
+        )
+        self.events.append(start)
 
     def _srun(self, word: Text, given: Options, words: list[Text], before: Command, after: Command) -> None:
         layout = sbatch.step(given, self.directives)

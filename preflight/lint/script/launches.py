@@ -101,6 +101,13 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
         """What is not here may well be on the cluster."""
         if has_no_config and path.endswith("accelerate/default_config.yaml"):
             return False
+        if (
+            path == "/job/hostfile"
+            and (nodes or 1) == 1
+            and "nnodes" not in values
+            and not options.every("hostfile", "include")
+        ):
+            return False
         text = shell.file_at(shell.path(path, start.folder), start.files)
         return text if text is not None and is_known(text) else True
 

@@ -26,8 +26,7 @@ from preflight.text.errors import InputError
 LARGEST_SCRIPT = 256 * KIB
 # Not the {{.Name}} of docker's --format, nor a string with braces in it.
 _TEMPLATE = re.compile(
-    r"""(?m)^[ \t]*\{%-?[ \t]*\w|^(?:#SBATCH\b)?[^\n"'#$]{0,200}\{\{-?[ \t]*[A-Za-z_][^{}\n,]{0,200}\}\}"""
-    r"|\{\{ [a-z_][\w.]{0,80}(?: ?\|[^{}\n]{1,80})? \}\}"
+    r"""(?m)^[ \t]*\{%-?[ \t]*\w|^(?:#SBATCH\b)?[^\n"'#]{0,200}(?<!\$)\{\{-?[ \t]*[A-Za-z_][^{}\n,]{0,200}\}\}"""
 )
 
 
@@ -76,18 +75,15 @@ def _follow(source: grammar.Source, path: str, variables: Variables, given: Opti
     return header if is_batch else None, shell
 
 
+def template_error(file: str, line: int | None) -> InputError:
+    return InputError(f"{file}:{line}: this is a Jinja template, not yet a script; render it, and lint the result")
+
+
 def _refuse_if_no_script(name: str, content: str, source: grammar.Source) -> None:
     if re.match(r"#![^\n]*\b(python[0-9.]*|perl|t?csh|fish|Rscript|julia|node)\b", content):
         raise InputError(f"{name}:1: it is not a script for sh or bash")
-    # A script may fill in a template of its own, or hand one to a program.
-    code = re.sub(
-        r"(?m)^[ \t]*(#(?!SBATCH)|(sed|ansible|helm|kubectl|echo)\b).*",
-        lambda line: " " * len(line[0]),
-        source.without_documents,
-    )
-    if found := _TEMPLATE.search(code):
-        line = content.count("\n", 0, found.end()) + 1
-        raise InputError(f"{name}:{line}: this is a Jinja template, not yet a script; render it, and lint the result")
+    if found := _TEMPLATE.search(source.without_documents):
+        raise template_error(name, content.count("\n", 0, found.end()) + 1)
     if (suspect := source.suspect_line()) and (error := _syntax_error(content, suspect)):
         raise InputError(f"{name}:{error}")
 

@@ -72,14 +72,14 @@ class Shapes:
         return len({(*each.rest, each.variables.get("CUDA_VISIBLE_DEVICES")) for each in both}) == 1
 
     def _stray_options(self) -> Flaw | None:
-        if self.launch.command.launcher != "torchrun" or not self.launch.rest[:1] or UNKNOWN in self.launch.rest[0]:
+        if self.launch.command.launcher != "torchrun" or not "".join(self.launch.rest[:1]).strip(UNKNOWN):
             return None
         for word in self.launch.rest[1:]:
             name = word.partition("=")[0].replace("_", "-")
             if name[:2] == "--" and name[2:] in _ONLY_TORCHRUNS and not self.launch.options.every(name[2:]):
                 if name == "--nnodes" and self.layout.nodes == 1 == self.allocation.nodes:
                     continue
-                flag, script = word.partition("=")[0], os.path.basename(self.launch.rest[0])
+                flag, script = word.partition("=")[0], os.path.basename(self.launch.rest[0]).replace(UNKNOWN, "…")
                 observed = f"{flag} stands after {script}, and so goes to that script"
                 return Flaw(observed, f"Move torchrun's options ahead of {script}.", at_start(word))
         return None
