@@ -12,7 +12,7 @@ from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
 from preflight.job.config_file import line_of
 from preflight.job.options import number, positive
-from preflight.job.scheduler import allocated_nodes
+from preflight.job.scheduler import allocated_nodes, slurm_step
 from preflight.syntax.words import UNKNOWN
 
 # Of the libraries' variables, deepspeed takes only NCCL's and UCX's through ssh.
@@ -109,6 +109,7 @@ def _mistakes(options: dict[str, str], text: str | bool, listed: Hosts, command:
     filters = [name for name in ("include", "exclude") if options.get(name)]
     counts = [name for name in ("num-nodes", "num-gpus") if positive(options.get(name))]
     nodes, at = positive(options.get("num-nodes")) or 0, location_of(options.get("num-nodes"))
+    is_on_each_node = "no-ssh" in options or command.spread or slurm_step(command.variables) is not None
     if filters and len(filters + counts) > 1:
         observed = (
             " and ".join(f"--{name.replace('-', '_')}" for name in (filters + counts)[:2]) + " exclude each other"
@@ -116,7 +117,7 @@ def _mistakes(options: dict[str, str], text: str | bool, listed: Hosts, command:
         yield Mistake(_REFUSES, observed, "Keep one of them.", location_of(options[filters[0]]))
     elif text is False and nodes > 1:
         yield Mistake(_REFUSES, f"--num_nodes={nodes}, and there is no hostfile", _ADD_A_HOSTFILE, at)
-    elif text is False and (allocated := allocated_nodes(command.variables) or 1) > 1 and "no-ssh" not in options:
+    elif text is False and (allocated := allocated_nodes(command.variables) or 1) > 1 and not is_on_each_node:
         observed = f"Slurm gives the job {allocated} nodes, and deepspeed has no hostfile"
         yield Mistake("deepspeed will not join the job's nodes", observed, _ADD_A_HOSTFILE, None, False)
     elif isinstance(text, str) and (line := _bad_line(text)):

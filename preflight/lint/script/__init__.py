@@ -51,6 +51,10 @@ def _judge(header: Header | None, shell: Follower, text: str, linter: Linter) ->
     if len(launches) > MOST_LAUNCHES:
         note = f"{launches[0][0].start.words[0].place.file}: only the first {MOST_LAUNCHES} launches were judged"
         reports[0] = reports[0]._replace(notes=(*reports[0].notes, note))
+    if shell.containers:
+        from preflight.lint.script.engines import judge_containers
+
+        reports += list(judge_containers(shell, reports, linter))
     if not launches:
         # A file of settings, which another script sources.
         settings = {name: value for name, value in shell.exported().items() if UNKNOWN not in value}
@@ -153,8 +157,8 @@ def _with_doubt(result: Result, launch: Launch, shapes: Shapes) -> Result:
         and not (launch.job.gpus or launch.options.every("config-file", "use-fsdp", "use-deepspeed")),
         "the job's nodes may have other files than this machine": result.id.startswith("program."),
         "deepspeed may find more nodes in /job/hostfile": launch.job.launcher == "deepspeed"
-        and result.id in ("launch.batch", "launch.parallel")
-        and not (shapes.is_batch or launch.options.every("hostfile", "num-nodes")),
+        and (result.id in ("launch.batch", "launch.parallel") or "no hostfile" in result.observed)
+        and not (shapes.allocation.nodes == 1 or launch.options.every("hostfile")),
         "the container has files and devices of its own": launch.start.moved_by and not result.id.startswith("launch."),
     }
     # lint has none of the flags with which `check` is told more of a job.

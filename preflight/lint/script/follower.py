@@ -11,7 +11,7 @@ from typing import NamedTuple
 from preflight.job import sbatch, tables
 from preflight.job.command import Command
 from preflight.job.sbatch import Layout
-from preflight.job.wrappers import SHELLS, take_off
+from preflight.job.wrappers import CONTAINERS, SHELLS, take_off
 from preflight.lint.script import cluster
 from preflight.syntax.bash.shell import Shell
 from preflight.syntax.bash.statements import Status
@@ -88,6 +88,8 @@ class Follower(Shell):
         self._moved_by = ""
         self._may_have_installed = self._has_moved = False
         self._numbers = count(1)
+        # the words and variables of each line that starts Docker or its like
+        self.containers: dict[object, tuple[list[Text], dict[str, str]]] = {}
         self._step_of_shell: Step | None = None
         # variables that an inner shell was not given, though the outer one had them
         self.kept_back: set[str] = set()
@@ -125,10 +127,14 @@ class Follower(Shell):
                 break
             name, wrapper = os.path.basename(rest[0]), rest[0]
             inner = [cluster.as_text(word) for word in taken.rest]
+            if CONTAINERS.get(name, "apptainer") != "apptainer" and len(rest) > 1:
+                self.containers[wrapper.place[:2]] = rest, command.variables
             if name == "srun":
                 return self._srun(wrapper, taken.options, inner, command, taken.command)
             if taken.command.spread_by != command.spread_by:
-                self._step = Step(wrapper, taken.options, Layout(None, None, None, None), next(self._numbers))
+                self._step = Step(
+                    wrapper, taken.options, Layout(None, None, None, self.allocation.gpus_per_node), next(self._numbers)
+                )
             rest, command = inner, taken.command
         if rest and os.path.basename(rest[0]) in _HOUSEKEEPING:
             answer = cluster.answer(rest, command.variables, self.allocation.nodes)

@@ -52,7 +52,7 @@ class Launch(NamedTuple):
 
     @property
     def is_python(self) -> bool:
-        return bool(self.command.python or (self.command.program or "").endswith(".py"))
+        return bool(self.command.python or (self.command.program or "").endswith(".py") or "server" in self.job.sizes)
 
     def at(self, field: str) -> str:
         """Where a field of the job is set, in the script or in the launcher's config file."""
@@ -101,12 +101,8 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
         """What is not here may well be on the cluster."""
         if has_no_config and path.endswith("accelerate/default_config.yaml"):
             return False
-        if (
-            path == "/job/hostfile"
-            and (nodes or 1) == 1
-            and "nnodes" not in values
-            and not options.every("hostfile", "include")
-        ):
+        # deepspeed's default, which hardly any cluster has
+        if path == "/job/hostfile" and not options.every("hostfile", "include", "exclude"):
             return False
         text = shell.file_at(shell.path(path, start.folder), start.files)
         return text if text is not None and is_known(text) else True

@@ -58,7 +58,7 @@ class Shapes:
             loopback_master=self._master(),
             lost_master=self._random_meeting(),
         )
-        return workload._replace(idle_gpus=self._idle_gpus()), Script()
+        return workload._replace(idle_gpus=None if any(workload) else self._idle_gpus()), Script()
 
     @property
     def has_surplus_tasks(self) -> bool:
