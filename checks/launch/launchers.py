@@ -7,8 +7,8 @@ from preflight.facts.node import Environment
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice, Fix, LaunchFlag
-from preflight.job.options import positive
 from preflight.job.scheduler import slurm_step
+from preflight.job.values import positive
 from preflight.predict.shape import Shape
 from preflight.text import counted
 

@@ -10,8 +10,8 @@ from preflight.findings import Finding, fail, ok, skip, warn
 from preflight.findings.check import check
 from preflight.findings.fixes import Advice
 from preflight.findings.remedies import ONE_TASK_PER_NODE, UNBIND_GPUS
-from preflight.job.options import positive
 from preflight.job.scheduler import slurm_step, step_tasks, surplus_launchers
+from preflight.job.values import positive
 from preflight.predict.shape import Shape
 from preflight.text import counted, listed
 

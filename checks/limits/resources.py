@@ -14,7 +14,7 @@ from preflight.findings import Finding, fail, ok, skip, unknown, warn
 from preflight.findings.check import CONTAINER_OR_JOB, CONTAINER_OR_NODE, check
 from preflight.findings.fixes import AddCapability, Advice, Fix, RaiseLimit, RaiseQuota, SetVariable
 from preflight.findings.remedies import UPGRADE_RUNTIME
-from preflight.job.options import positive
+from preflight.job.values import positive
 from preflight.predict.fabric import Fabric
 from preflight.predict.nccl_settings import NcclVersion, Settings
 from preflight.predict.nccl_shm import uses_cumem_host

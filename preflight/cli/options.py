@@ -10,7 +10,7 @@ import click
 
 from preflight.engine.options import Options
 from preflight.job import JobFlags
-from preflight.job.options import node_range, positive, split_endpoint
+from preflight.job.values import node_range, positive, split_endpoint
 from preflight.system.launch import tell
 from preflight.text import printable
 

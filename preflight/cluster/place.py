@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from preflight.facts.job import Job
 from preflight.job import hostlist
-from preflight.job.options import number, positive
 from preflight.job.scheduler import slurm_step, step_tasks, surplus_launchers
+from preflight.job.values import number, positive
 from preflight.predict.rendezvous import names_loopback
 
 # below both the ephemeral ports and torch's own

@@ -11,8 +11,8 @@ from preflight.cluster.place import Siblings
 from preflight.facts.job import Job
 from preflight.findings.check import Check
 from preflight.findings.results import Report, Result
-from preflight.job.options import number
 from preflight.job.scheduler import slurm_step
+from preflight.job.values import number
 
 # Short, as only a repeat is at stake, and a script may run preflight in just one task.
 _START_SECONDS = 2

@@ -11,8 +11,8 @@ from preflight.job import deepspeed, deepspeed_config, tables, torchrun
 from preflight.job.accelerate_mistakes import REFUSES_FILE, of_the_file, of_the_options
 from preflight.job.command import Command, Files, launcher_options
 from preflight.job.config_file import ConfigFile, place_of_error
-from preflight.job.options import number, positive
 from preflight.job.sizes import Arguments
+from preflight.job.values import number, positive
 from preflight.syntax.words import UNKNOWN
 from preflight.text.errors import InputError
 

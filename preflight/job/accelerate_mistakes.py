@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from preflight.facts.launch import Mistake
 from preflight.facts.location import location_of
 from preflight.job.config_file import ConfigFile
-from preflight.job.options import number, positive
+from preflight.job.values import number, positive
 from preflight.text.spelling import nearest
 
 _REFUSES = "accelerate will refuse its options"

@@ -11,8 +11,8 @@ from preflight.facts.location import Location, location_of, locations
 from preflight.job import tables, torchrun
 from preflight.job.command import Command, Files, launcher_options
 from preflight.job.config_file import line_of
-from preflight.job.options import number, positive
 from preflight.job.scheduler import allocated_nodes, slurm_step
+from preflight.job.values import number, positive
 from preflight.syntax.words import UNKNOWN
 
 # Of the libraries' variables, deepspeed takes only NCCL's and UCX's through ssh.

@@ -9,8 +9,8 @@ from preflight.facts.job import Job
 from preflight.facts.launch import Mistake, Number, Sizes
 from preflight.job.command import Command, Files
 from preflight.job.config_file import ConfigFile
-from preflight.job.options import positive
 from preflight.job.sizes import Arguments
+from preflight.job.values import positive
 from preflight.text.errors import InputError
 
 _KEYS = {"batch": "train_batch_size", "micro": "train_micro_batch_size_per_gpu", "steps": "gradient_accumulation_steps"}

@@ -7,8 +7,8 @@ import re
 from preflight.facts.launch import Number, Sizes
 from preflight.facts.location import location_of
 from preflight.job.command import Command, Files
-from preflight.job.options import positive
 from preflight.job.scheduler import allocated_nodes
+from preflight.job.values import positive
 from preflight.syntax.words import UNKNOWN
 
 _OF_OPEN_MPI = ("x", "mca", "allow-run-as-root", "tag-output", "report-bindings", "nooversubscribe")

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from preflight.job import tables
-from preflight.job.options import positive
+from preflight.job.values import positive
 from preflight.syntax.options import Option, Options, Table
 from preflight.syntax.words import UNKNOWN, Word, located
 from preflight.text.spelling import nearest

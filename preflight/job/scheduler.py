@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from preflight.facts.job import Job
 from preflight.job import hostlist
-from preflight.job.options import number, positive
+from preflight.job.values import number, positive
 from preflight.text import without_login
 
 # world size, ranks on this node, rank

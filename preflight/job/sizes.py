@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from preflight.facts.launch import Number, Sizes
 from preflight.facts.location import location_of
 from preflight.job.command import Command
-from preflight.job.options import positive
+from preflight.job.values import positive
 from preflight.syntax.words import UNKNOWN, part_of
 
 # Each of preflight's names, with the arguments that set it. Their dashes are written as underscores.

@@ -9,8 +9,8 @@ from preflight.facts.job import Job
 from preflight.facts.location import locations
 from preflight.job import hostlist
 from preflight.job.command import Command
-from preflight.job.options import positive
 from preflight.job.scheduler import allocated_nodes
+from preflight.job.values import positive
 from preflight.syntax.options import Options
 from preflight.syntax.words import UNKNOWN, assignments
 

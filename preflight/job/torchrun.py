@@ -10,7 +10,7 @@ from preflight.facts.job import Job
 from preflight.facts.location import locations
 from preflight.job import tables
 from preflight.job.command import Command, launcher_options
-from preflight.job.options import node_range, number, positive, split_endpoint
+from preflight.job.values import node_range, number, positive, split_endpoint
 from preflight.syntax.words import UNKNOWN
 from preflight.text.spelling import nearest
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from preflight.containers.config import Container
 from preflight.facts.job import Job
 from preflight.job import read_job
-from preflight.job.options import positive
+from preflight.job.values import positive
 from preflight.job.wrappers import unwrap
 from preflight.predict.rendezvous import names_loopback
 

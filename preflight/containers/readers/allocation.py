@@ -7,8 +7,8 @@ import re
 from preflight.containers.config import SHARING_RUNTIMES, Container
 from preflight.containers.readers import units
 from preflight.job.command import Command
-from preflight.job.options import positive
 from preflight.job.scheduler import allocated_nodes
+from preflight.job.values import positive
 from preflight.syntax.options import Options
 from preflight.text import MIB
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from preflight.containers.whole_job.references import script_starts_at
 from preflight.facts.container import Flaw, Workload
 from preflight.job import tables
-from preflight.job.options import positive
+from preflight.job.values import positive
 from preflight.syntax import shell
 from preflight.syntax.options import Options
 from preflight.syntax.words import part_of

@@ -11,8 +11,8 @@ from preflight.containers.projection.job import read_own_job, without_preflight
 from preflight.containers.whole_job.replicas import Master, Replicas
 from preflight.facts.container import Flaw
 from preflight.facts.job import Job
-from preflight.job.options import number, split_endpoint
 from preflight.job.sizes import Arguments
+from preflight.job.values import number, split_endpoint
 from preflight.job.wrappers import unwrap
 from preflight.predict.rendezvous import names_loopback
 from preflight.syntax.words import part_of

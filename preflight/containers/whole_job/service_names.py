@@ -8,7 +8,7 @@ from functools import partial
 from preflight.containers.readers.templates import line_of
 from preflight.containers.whole_job.replicas import Master, Replicas
 from preflight.facts.container import Flaw
-from preflight.job.options import number
+from preflight.job.values import number
 from preflight.syntax.documents import Field
 from preflight.syntax.words import UNKNOWN, part_of
 from preflight.text.spelling import nearest

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from preflight.facts.container import Flaw, Workload
 from preflight.facts.script import Script
 from preflight.job import sbatch
-from preflight.job.options import positive
+from preflight.job.values import positive
 from preflight.lint.script import cluster
 from preflight.lint.script.follower import Follower
 from preflight.lint.script.launches import Launch, at_start

@@ -10,7 +10,7 @@ import time
 from preflight.facts import Absent, Fact
 from preflight.facts.job import Job
 from preflight.facts.network import Lookup, Loop, OwnName, Path, Port
-from preflight.job.options import split_endpoint
+from preflight.job.values import split_endpoint
 from preflight.predict.addresses import family_of, is_link_local
 from preflight.predict.gloo import Gloo
 from preflight.predict.nccl_sockets import Sockets
