@@ -1,12 +1,17 @@
 """What preflight says of a program's imports, held against what Python does with them."""
 
+import contextlib
 import io
+import itertools
 import json
 import os
 import zipfile
 
 import pytest
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
+from preflight.probes.program._imports.requirements import is_met
 from tests.kit import preflight
 from tests.program.kit import distribution
 
@@ -288,3 +293,13 @@ def test_snapshots_differ_in_the_script_and_the_imported_packages(scene):
     found = json.loads(preflight("diff", "--format=json", "first.json", "second.json", cwd=scene.project).stdout)
     facts = {each["fact"] for each in found["differences"] if each["fact"].startswith(("program", "package"))}
     assert facts == {"program.script", "package.a"}
+
+
+def test_the_shortcut_for_versions_agrees_with_packaging():
+    versions = ["1", "1.0.0", "1.2", "1.2.3", "1.2rc1", "1.2.post1", "1.2+cpu", "1.10", "2.dev0", "1!0.5"]
+    wanted = [*versions[:6], "1.*", "1.0.*", "1.2.*", "2.0a0"]
+    for operator, bound, version in itertools.product(("==", "!=", "<", "<=", ">", ">=", "~="), wanted, versions):
+        with contextlib.suppress(InvalidSpecifier):
+            forms = (version, Version(version).base_version)
+            expected = any(SpecifierSet(operator + bound).contains(each, True) for each in forms)
+            assert is_met(f"a{operator}{bound}", version) == expected, (operator, bound, version)

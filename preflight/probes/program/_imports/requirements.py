@@ -54,7 +54,7 @@ def plain(line: str) -> str:
 def is_met(line: str, version: str) -> bool:
     """True also where either cannot be read."""
     wanted = re.search(r"[<>=!~].*", plain(line))
-    if not (wanted and version):
+    if not (wanted and version) or all(_is_plainly_met(each, version) for each in wanted[0].split(",")):
         return True
     from packaging.specifiers import SpecifierSet
     from packaging.version import Version
@@ -65,6 +65,22 @@ def is_met(line: str, version: str) -> bool:
         return any(SpecifierSet(wanted[0]).contains(each, True) for each in (installed, installed.base_version))
     except ValueError:
         return True
+
+
+def _is_plainly_met(clause: str, version: str) -> bool:
+    """By the release numbers alone. That spares a sound environment the 20 ms of importing `packaging`."""
+    found = re.fullmatch(r"([<>=!~]=?)([0-9]+(?:\.[0-9]+)*)([^!]*)", clause)
+    own = re.fullmatch(r"([0-9]+(?:\.[0-9]+)*)([^!]*)", version)
+    if not (found and own):
+        return False
+    operator, wanted, has = found[1], *([int(part) for part in each.split(".")] for each in (found[2], own[1]))
+    if found[3] == ".*":
+        return (has[: len(wanted)] == wanted) == (operator == "==") and len(has) >= len(wanted)
+    is_in_series = has[: len(wanted) - 1] == wanted[:-1]
+    wanted, has = wanted + [0] * (len(has) - len(wanted)), has + [0] * (len(wanted) - len(has))
+    if has == wanted:
+        return operator in ("==", ">=", "<=", "~=") and not found[3]
+    return operator in ((">", ">=", "!=", "~=" * is_in_series) if has > wanted else ("<", "<=", "!="))
 
 
 def applies(line: str, version: tuple[int, ...]) -> bool:

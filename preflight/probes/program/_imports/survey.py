@@ -41,15 +41,20 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> 
         return Failed("the job's Python is not known; name it with --python")
     interpreter = Interpreter(python.executable, variables)
     imports = Imports({}, _installer(python, variables), python.executable, doubt=_doubt(job, entry, variables))
-    if isinstance(built := interpreter.built, str):
-        return imports._replace(python_error=built)
-
     script = entry.path if is_direct else job.entry_script if start.runs_file else None
     script = os.path.realpath(script) if script and os.path.isfile(script) else None
     if (script and (script.endswith(".pyc") or "PK\3\4" in text_of(script)[:512])) or not (
         script or start.module or start.launcher_package
     ):
         return Absent("the job's program is no Python script")
+    # while the interpreter starts
+    if script:
+        imports_in(script, is_main=True)
+    for folder in python.search_path:
+        listing(folder)
+    if isinstance(built := interpreter.built, str):
+        return imports._replace(python_error=built)
+
     given = [os.path.normpath(each) for each in variables.get("PYTHONPATH", "").split(":") if each]
     path = [os.path.dirname(script) if script else entry.folder, *given, *built.standard_library]
     finder = Finder(list(dict.fromkeys((*path, *python.search_path, *built.sites))), built)
