@@ -51,9 +51,10 @@ def read_source(path: str) -> bytes:
 def text_of(path: str) -> str:
     """Empty if it cannot be read."""
     try:
-        return "\n" + read_source(path).decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+        text = "\n" + read_source(path).decode("utf-8-sig", "replace")
     except OSError:
         return ""
+    return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from typing import NamedTuple
 
 from preflight.probes.program import sources
@@ -43,7 +43,7 @@ class Walk:
         self.certain: list[str] = []
         self._loaded: set[tuple[str, bool]] = set()
         # for each installed package, its modules in the order in which they were met, and the change before it
-        self._installed: dict[str, list[Module]] = {}
+        self._installed: dict[str, deque[str]] = {}
         self._changes: dict[str, str] = {}
         self._later: list[tuple[Module, Statement]] = []
         self._change, self._size = "", 0
@@ -71,7 +71,7 @@ class Walk:
             if module.has_source and self.is_own(module):
                 self._follow(module, is_sure)
             elif module.has_source and is_sure:
-                self._installed.setdefault(module.top, []).append(module)
+                self._installed.setdefault(module.top, deque()).append(name)
                 self._changes.setdefault(module.top, self._change)
 
     def _follow(self, module: Module, is_sure: bool, is_main: bool = False) -> None:
@@ -110,22 +110,33 @@ class Walk:
 
     def _follow_installed(self) -> None:
         """The nearest first, and the packages take turns."""
-        direct = set(self._installed)
-        done: Counter[str] = Counter()
-        for _ in range(_MOST_INSTALLED_FILES):
-            waiting = [top for top, modules in self._installed.items() if done[top] < len(modules)]
-            if not waiting:
-                return
+        direct, read = set(self._installed), set[str]()
+        turns: Counter[str] = Counter()
+        while len(read) < _MOST_INSTALLED_FILES and (
+            waiting := [top for top, names in self._installed.items() if names]
+        ):
             # What the project imports itself gets more turns than what that leads to.
-            top = min(waiting, key=lambda each: done[each] if each in direct else 4 * done[each] + 2)
-            module, self._change = self._installed[top][done[top]], self._changes[top]
-            done[top] += 1
-            ends_at = sources.first_match(sources.code_of(module.file, True), *_ENDS)
-            for statement in sources.imports_in(module.file, True):
-                if statement.when == SURELY and statement.offset < ends_at:
-                    self._import(module, statement, True, is_own=False)
-                elif statement.module[0] != ".":
-                    self.load(statement.module.partition(".")[0], False)
+            top = min(waiting, key=lambda each: turns[each] if each in direct else 4 * turns[each] + 2)
+            module = self._finder.find(self._installed[top].popleft())
+            if module and module.has_source and module.file not in read:
+                read.add(module.file)
+                turns[top] += 1
+                self._change = self._changes[top]
+                self._follow_head(module)
+
+    def _follow_head(self, module: Module) -> None:
+        ends_at = sources.first_match(sources.code_of(module.file, True), *_ENDS)
+        for statement in sources.imports_in(module.file, True):
+            target = _absolute(statement.module, module)
+            top, is_sure = target.partition(".")[0], statement.when == SURELY and statement.offset < ends_at
+            if top != module.top and is_sure:
+                self._import(module, statement, True, is_own=False)
+            elif top != module.top:
+                self.load(top, False)
+            elif is_sure:
+                # A package has its own modules, so each is looked up only if its turn comes.
+                inner = [f"{target}.{name}" for name in statement.names] * (not statement.module.strip("."))
+                self._installed[top] += [target, *inner]
 
 
 def _changes_at(path: str, code: str) -> int:
