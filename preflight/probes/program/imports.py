@@ -16,12 +16,12 @@ _TRIAL_SECONDS = 180.0
 
 
 @probe("imports", IMAGE, child="program", unless=without_a_program, of_the_command=True)
-def read_imports(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> Fact[Imports]:
+def read_imports(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, probing: Probing) -> Fact[Imports]:
     from preflight.probes.program._imports.survey import survey
 
     if not entry.path or entry.missing_interpreter or not entry.is_executable:
         return Absent("the job's launcher does not start")
-    return survey(job, in_its_folder(job, variables), root, entry)
+    return survey(job, in_its_folder(job, variables), root, entry, probing.deep)
 
 
 def _unless_deep(probing: Probing) -> Absent | None:

@@ -28,7 +28,7 @@ _MOST_COMPILED_BYTES = 1 << 17
 _DEEPEST_CALLS = 5000
 
 
-def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> Fact[Imports]:
+def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, is_deep: bool) -> Fact[Imports]:
     start, head = job.start, Root().text(entry.path, 1 << 8)
     is_direct = not start.command
     if is_direct and not re.match(r"#!.*python", head):
@@ -83,7 +83,7 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry) -> 
         unmet=tuple(find_unmet(packages, distributions, built.version, any("Train" in name for name in names))),
         script_checksum=_checksum([main.file]) if main and main.has_source else "",
         modules_checksum=_checksum([path for path in own if main and path != main.file]),
-        statements=dict(_statements(walk, finder)),
+        statements=dict(_statements(walk, finder)) if is_deep else {},
         syntax_errors=interpreter.syntax_errors(),
     )
 
