@@ -13,10 +13,13 @@ from preflight.probes.program.entry import in_its_folder, without_a_program
 from preflight.probes.root import Root
 
 _TRIAL_SECONDS = 180.0
+_PLAINLY = Probing()
 
 
 @probe("imports", IMAGE, child="program", unless=without_a_program, of_the_command=True)
-def read_imports(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, probing: Probing) -> Fact[Imports]:
+def read_imports(
+    job: Job, variables: Mapping[str, str], root: Root, entry: Entry, probing: Probing = _PLAINLY
+) -> Fact[Imports]:
     from preflight.probes.program._imports.survey import survey
 
     if not entry.path or entry.missing_interpreter or not entry.is_executable:
