@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from preflight.engine.catalog import all_checks
+from preflight.engine.catalog import all_checks, snapshot_of
 from preflight.engine.judge import judge
-from preflight.engine.snapshots import snapshot_of
 from preflight.facts import Absent
 from preflight.facts.gpu import (
     Cuda,

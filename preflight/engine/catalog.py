@@ -8,8 +8,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 from preflight.engine.validation import accept_probes, problems_among, problems_of
+from preflight.facts.job import Job
+from preflight.facts.site import Policy
+from preflight.facts.snapshot import Snapshot
 from preflight.findings import FAMILIES
 from preflight.findings.check import Check
 from preflight.probes import Probe
@@ -40,13 +44,19 @@ def all_probes() -> dict[str, Probe]:
     return accept_probes(probe for module in _modules("preflight.probes") for probe in probes_in(module).values())
 
 
+def snapshot_of(time: float, job: Job, **facts: Any) -> Snapshot:
+    """One that has every probe's fact, if only to say that it is not recorded."""
+    unrecorded = {name: probe.unrecorded for name, probe in all_probes().items()}
+    return Snapshot(time=time, job=job, policy=Policy(), **unrecorded)._replace(**facts)
+
+
 @cache
 def all_checks() -> dict[str, Check]:
     def place(check: Check) -> int:
         return FAMILIES.index(check.family) if check.family in FAMILIES else len(FAMILIES)
 
     found = sorted((check for module in _modules("preflight.checks") for check in checks_in(module)), key=place)
-    alone = ((at, problem) for at, check in enumerate(found) for problem in problems_of(check, all_probes(), {}))
+    alone = ((at, problem) for at, check in enumerate(found) for problem in problems_of(check))
     for at, problem in (*alone, *problems_among(found, {}).items()):
         raise RuntimeError(f"the check {found[at].id} is refused: {problem}")
     if not found:

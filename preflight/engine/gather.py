@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from preflight.engine.catalog import all_probes
+from preflight.engine.catalog import all_probes, snapshot_of
 from preflight.engine.resolver import Resolver, parameters
-from preflight.engine.snapshots import snapshot_of
 from preflight.facts.job import Job
 from preflight.facts.site import Policy
 from preflight.facts.snapshot import Snapshot
@@ -26,14 +25,8 @@ _Answer = tuple[str, "str | None"]
 
 
 def gather(
-    job: Job,
-    variables: Mapping[str, str],
-    probing: Probing,
-    policy: Policy = Policy(),
-    root: Root = Root(),
-    meanwhile: Callable[[], object] = lambda: None,
+    job: Job, variables: Mapping[str, str], probing: Probing, policy: Policy = Policy(), root: Root = Root()
 ) -> Snapshot:
-    """`meanwhile` is work for this process while the children do theirs."""
     taken, waiting = snapshot_of(time.time(), job, policy=policy), dict(all_probes())
     finders = {name: partial(_find, probe) for name, probe in waiting.items()}
     resolver = Resolver(taken, finders, probing=probing, root=root, variables=variables, loader=Loader(root, variables))
@@ -45,7 +38,6 @@ def gather(
             for probe in ready:
                 if not (probe.child or probe.questions):
                     resolver.get(probe.fact)
-            meanwhile()
             for (name, question), fact in sorted(children.collect().items()):
                 resolver.values[name] = fact if question is None else resolver.values[name] | {question: fact}
         waiting = {name: probe for name, probe in waiting.items() if probe not in ready}

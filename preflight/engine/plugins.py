@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from preflight.engine.catalog import all_checks, all_probes, checks_in, probes_in, with_family_traits
 from preflight.engine.resolver import Resolver
-from preflight.engine.validation import BLAMES, problems_among, problems_of, strangers
+from preflight.engine.validation import BLAMES, problems_among, problems_of, strangers, unknown_parameters
 from preflight.facts import Absent, Failed
 from preflight.findings import Finding, unknown
 from preflight.findings.check import Check
@@ -142,7 +143,7 @@ def _declarations(source: Source) -> tuple[list[Check], list[str]]:
     module = _module(source)
     accepted, refusals = [], ["it declares no check"] * (not checks_in(module) and not source.may_be_empty)
     for check in checks_in(module):
-        problem = next(problems_of(check, all_probes(), probes_in(module)), None)
+        problem = next(chain(problems_of(check), unknown_parameters(check, all_probes(), probes_in(module))), None)
         refusals += [f"the check {check.id} is refused: {problem}"] if problem else []
         accepted += [] if problem else [check._replace(function=unknown)]
     return accepted, refusals

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from preflight.engine import plugins
 from preflight.engine.catalog import all_checks, all_probes, matching
-from preflight.engine.gather import gather
 from preflight.engine.options import Options
 from preflight.engine.plugins import Plugins
 from preflight.facts import Failed
@@ -27,12 +26,14 @@ from preflight.predict.same_host import is_on_the_host
 from preflight.probes import Probing
 from preflight.probes.node.environment import read_environment
 from preflight.probes.program.launcher_files import read_launcher_file
-from preflight.system.children import in_time
+from preflight.system.children import Children, in_time
 from preflight.text.errors import InputError
 
 DEFAULT_CONFIG = "/etc/preflight.toml"
 DEFAULT_HOST = "/run/preflight/host.json"
 _FILE_SECONDS = 10.0
+# Each probe has its own.
+_NO_DEADLINE = 1e6
 T = TypeVar("T")
 
 
@@ -71,8 +72,23 @@ class Session:
         return apply_flags(job, self.options.job), variables
 
     def gather(self, job: Job, variables: Mapping[str, str], **settings: Any) -> Snapshot:
+        """In a child, so that the probes are loaded and run while this process loads the checks."""
         probing = Probing(self.options.timeout, self.options.deep, commands=self.config.commands)._replace(**settings)
-        return gather(job, variables, probing, self.config.policy, meanwhile=_load_judge)
+
+        def take() -> Snapshot:
+            from preflight.engine.gather import gather
+
+            return gather(job, variables, probing, self.config.policy)
+
+        with Children() as children:
+            children.start("snapshot", {"taken": take}, _NO_DEADLINE)
+            all_checks()
+            importlib.import_module("preflight.engine.judge")
+            taken: Snapshot | Failed = children.collect()["taken"]
+        if isinstance(taken, Failed) and taken.crashed:
+            raise RuntimeError(taken.failed)
+        # Where no process can be started, the facts that need none are still worth having.
+        return take() if isinstance(taken, Failed) else taken
 
     def snapshot(self, launch: Sequence[str], **settings: Any) -> Snapshot:
         """This node's, or the saved one with whatever the command line says of the job and the policy."""
@@ -167,8 +183,3 @@ class Session:
         added = self.plugins._replace(timeout=self._timeout, is_live=not self.options.snapshot)
         report = judge(snapshot, host, selection, added, baseline=self._baseline, **beside)
         return report._replace(notes=tuple(dict.fromkeys((*self.notes, *report.notes))))
-
-
-def _load_judge() -> None:
-    all_checks()
-    importlib.import_module("preflight.engine.judge")

@@ -1,4 +1,4 @@
-"""Makes snapshots, and keeps them as files. What they hold is whatever the probes declare."""
+"""Snapshots as files. What they hold is whatever the probes declare."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from preflight import __version__
-from preflight.engine.catalog import all_probes
+from preflight.engine.catalog import all_probes, snapshot_of
 from preflight.facts import Fact
 from preflight.facts.codec import decode, encode
 from preflight.facts.job import Job
@@ -20,11 +20,6 @@ from preflight.text.redaction import redact_document
 
 FORMAT = 1
 _LARGEST = 16 * MIB
-
-
-def snapshot_of(time: float, job: Job, **facts: Any) -> Snapshot:
-    unrecorded = {name: probe.unrecorded for name, probe in all_probes().items()}
-    return Snapshot(time=time, job=job, policy=Policy(), **unrecorded)._replace(**facts)
 
 
 @cache

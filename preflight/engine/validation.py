@@ -38,8 +38,8 @@ def accept_probes(probes: Iterable[Probe]) -> dict[str, Probe]:
     return accepted
 
 
-def problems_of(check: Check, facts: Collection[str], own: Mapping[str, Probe]) -> Iterator[str]:
-    """What is wrong with a check taken alone. `own` are the probes of its plugin."""
+def problems_of(check: Check) -> Iterator[str]:
+    """What is wrong with a check taken alone."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*\.[a-z0-9_]+", str(check.id)):
         yield "an id is family.name in small letters, such as site.load"
     yield from strangers("blame", str(check.blame).split("|"), BLAMES)
@@ -47,6 +47,10 @@ def problems_of(check: Check, facts: Collection[str], own: Mapping[str, Probe]) 
         yield f"`after` takes a list, as in after=[{check.after!r}]"
     yield from strangers("premise", check.assumes, PREMISES)
     yield from strangers("container setting", check.rests_on, CONTAINER_SETTINGS)
+
+
+def unknown_parameters(check: Check, facts: Collection[str], own: Mapping[str, Probe]) -> Iterator[str]:
+    """`own` are the probes of its plugin. A test asks this of the built-in checks, which so load without the probes."""
     functions = [check.function, *(own[name].function for name in parameters(check.function) if name in own)]
     if asked := [name for function in functions for name in parameters(function) if name not in facts]:
         yield from strangers("fact, prediction or probe", asked, {*facts, *own, *_ALWAYS_THERE, *BESIDE})

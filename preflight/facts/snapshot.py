@@ -9,7 +9,7 @@ from preflight.facts.site import Policy
 
 
 class Snapshot:
-    """Beside these three, it has each probe's fact under its name. `engine.snapshots` makes one that lacks none."""
+    """Beside these three, it has each probe's fact under its name. `snapshot_of` makes one that lacks none."""
 
     time: float
     job: Job

@@ -10,9 +10,9 @@ from typing import Any
 from preflight.containers.config import Container
 from preflight.containers.projection import scopes
 from preflight.containers.review import Reviewer
+from preflight.engine.catalog import snapshot_of
 from preflight.engine.options import Options
 from preflight.engine.session import Session
-from preflight.engine.snapshots import snapshot_of
 from preflight.facts import NO_HOST, Absent, Failed
 from preflight.facts.job import Job
 from preflight.facts.node import Runtime

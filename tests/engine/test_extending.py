@@ -8,7 +8,9 @@ import sys
 
 import pytest
 
+from preflight.engine.catalog import all_checks, all_probes
 from preflight.engine.snapshots import dump_snapshot
+from preflight.engine.validation import unknown_parameters
 from tests.kit import HEALTHY, REPOSITORY, Report, clean_environment, node, report, tree
 
 HEAD = "from typing import Optional\nfrom preflight.api import *\n"
@@ -145,3 +147,7 @@ def test_a_wrong_plugin_check_is_named_with_its_cause_and_spoils_no_other(tmp_pa
 def test_the_example_plugin_of_the_first_release_still_runs(tmp_path):
     shutil.copy(REPOSITORY / "tests/fixtures/plugin-0.1.0.py", tmp_path / "site_load.py")
     assert report("--checks-dir", tmp_path, "--only", "site").having("pass", "warn") == ["site.load"]
+
+
+def test_every_built_in_check_asks_only_for_what_there_is():
+    assert [each for check in all_checks().values() for each in unknown_parameters(check, all_probes(), {})] == []

@@ -10,7 +10,7 @@ from preflight.containers.projection.devices import gpu_facts, rdma_fact
 from preflight.containers.projection.job import read_container_job
 from preflight.containers.projection.network import network_facts
 from preflight.containers.readers.engine_defaults import EngineDefaults
-from preflight.engine.snapshots import snapshot_of
+from preflight.engine.catalog import snapshot_of
 from preflight.facts import NO_HOST, Absent, Fact, Failed, known
 from preflight.facts.node import Cgroup, Limit, Limits, Process, Quota, Runtime, Shm
 from preflight.facts.snapshot import Snapshot
