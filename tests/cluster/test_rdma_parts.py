@@ -14,7 +14,7 @@ from preflight.cluster.trust import Trust
 from preflight.cluster.verdict import Arbiter, merged
 from preflight.engine.judge import judge
 from preflight.engine.member import describe
-from preflight.facts.cluster import Cluster
+from preflight.facts.cluster import Attempt, Cluster, Rail
 from preflight.facts.software import NetPlugin
 from preflight.report.cluster import picture_keys, text_ending
 from preflight.report.page import to_html
@@ -128,7 +128,8 @@ def verdicts(fabric, is_proven):
     fabric.meet()
     hellos = [Hello(member, (), 0, "", 0, 0) for member in fabric.members]
     arbiter = Arbiter(HEALTHY, {"cluster.rdma"}, True, "n0")
-    return arbiter.verdicts(fabric.cluster._replace(is_proven=is_proven), hellos, 0)
+    cluster = fabric.cluster._replace(is_proven=is_proven, attempts=(Attempt(0, 1, Rail("nccl", "10.9.0.1"), "ok"),))
+    return arbiter.verdicts(cluster, hellos, 0)
 
 
 @pytest.mark.parametrize("outcome", ["packets dropped", "an error of our own"])

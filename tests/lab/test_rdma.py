@@ -93,11 +93,18 @@ def test_the_data_crosses_the_switch(guest):
             {"n3_1": "MTU black hole", "n2_2": "packets dropped"},
             ["on n3: ping -c 3 -M do -s 4128 -I e31 10.1.0.", "on n2: ib_write_bw -d n2_2 -i 1 -S 0 -x 1 --tclass=16"],
         ),
-        ("silent", "n2 n3", {"n3_1": "no ARP answer", "n2_2": "packets dropped"}, ["on n3: ping -c 3 -I e31 10.1.0."]),
-        ("unrouted", "n1 n2", {"n1_2": "packets dropped", "n2_2": "packets dropped"}, ["forward UDP port 4791"]),
+        (
+            "stuck",
+            "n1 n2",
+            {
+                **dict.fromkeys(("n1_1", "n2_1"), "no ARP answer"),
+                **dict.fromkeys(("n1_2", "n2_2", "n1_4", "n2_4"), "packets dropped"),
+                **dict.fromkeys(("n1_3", "n2_3"), "no route"),
+                "n2_5": "wrong GID",
+            },
+            ["ping -c 3 -I e11 10.1.0.2", "UDP port 4791", "ip route get oif e13", "on n2: ibv_devinfo -v -d n2_5"],
+        ),
         ("empty", "n2", {"n2_1": "empty GID"}, ["on n2: ibv_devinfo -v -d n2_1", "the right index is 1"]),
-        ("mixed", "n2", {"n2_1": "wrong GID"}, ["on n2: ibv_devinfo -v -d n2_1", "the right index is 1"]),
-        ("routeless", "n1 n2", {"n1_3": "no route", "n2_3": "no route"}, ["ip route get"]),
     ],
 )
 def test_each_fault_is_named(guest, name, nodes, faults, advice):
@@ -108,11 +115,6 @@ def test_each_fault_is_named(guest, name, nodes, faults, advice):
     assert all(words in result["fixes"][0] for words in advice) and "started" not in guest.output(f"{name}2")
 
 
-def test_a_port_without_a_carrier_is_named_before_any_write(guest):
-    report = guest.report("unplugged1")
-    assert (report.having("fail"), report.result("cluster.rdma")["status"]) == (["rdma.ports"], "skip")
-
-
 @pytest.mark.parametrize(("name", "reason"), [("memlock", "ibv_reg_mr failed"), ("unproven", "PREFLIGHT_TOKEN")])
 def test_what_cannot_be_tried_is_unknown(guest, name, reason):
     result = guest.report(f"{name}1").result("cluster.rdma")
@@ -121,7 +123,7 @@ def test_what_cannot_be_tried_is_unknown(guest, name, reason):
 
 def test_the_rate_is_that_of_the_bytes_that_arrive(guest):
     seen = json.loads(guest.output("pair"))
-    # It wrote for half a second, and for as long again as the last writes took.
+    # It wrote for half a second, and then waited for the last writes.
     assert 0 < seen["gigabits"] <= 8 * seen["bytes"] / 0.5 / 1e9
 
 

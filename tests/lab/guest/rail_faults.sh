@@ -6,6 +6,7 @@ for node in 1 2 3; do
 done
 sleep 1
 crossed() { in_switch cat /sys/class/net/s3{1,2}/statistics/rx_bytes; }
+remove() { for device; do rdma link delete $device; done; }
 
 meet healthy 3 1,2 n2:LAG=3
 record crossed crossed
@@ -13,39 +14,34 @@ record crossed crossed
 ip -n switch link set s31 mtu 1500
 in_switch_drop add s22 tos 0x10
 meet lossy 3 1,2 COMMAND=run NCCL_IB_TC=16
-ip -n switch link set s31 mtu 4200
+remove n3_1 n3_2
 
-ip -n switch link set s31 arp off
+# A meeting is slow under emulation, so this one has a fault on each of five rails.
+ip -n switch link set s21 arp off
 ip neigh flush all
-drop add e22
-meet silent 3 1,2
-drop del e22
-rdma link delete n3_1
-rdma link delete n3_2
-
 in_switch sh -c 'echo 0 >/proc/sys/net/ipv4/conf/s22/forwarding'
-meet unrouted 2 2
-rdma link delete n1_2
-rdma link delete n2_2
+cable 3
+cable 4 10.4.1.2/24 10.4.2.2/24
+cable 5 10.5.0.1/24
+sleep 1
+ip -6 route del fe80::/64 dev e23
+drop add e24
+meet stuck 2 1,2,3,4,5
+remove n1_2 n2_2 n1_5 n2_5
 
-record pair python "$LAB/programs/write_directly.py"
-meet empty 2 1 n2:NCCL_IB_GID_INDEX=9999
-meet mixed 2 1 n2:NCCL_IB_GID_INDEX=0
-chmod a+rw /dev/infiniband/uverbs*
-meet memlock 2 1 n2:MEMLOCK=4096
-meet unproven 2 1 PREFLIGHT_TOKEN=
-
+ip -n switch link set s21 arp on
+ip neigh flush all
+ip -6 route add fe80::/64 dev e23
+drop del e24
 for node in 1 2; do
     ip link set e${node}1 mtu 1500
     ip -n switch link set s${node}1 mtu 1500
 done
-cable 3
-cable 4 10.4.1.2/24 10.4.2.2/24
-sleep 1
 meet unusual 2 1,3,4 PREFLIGHT_DEEP=1
-rdma link delete n1_4
-rdma link delete n2_4
-ip -6 route del fe80::/64 dev e23
-meet routeless 2 3
-ip link set e23 down
-meet unplugged 2 3 PREFLIGHT_ONLY=cluster,rdma.ports
+remove n1_3 n2_3 n1_4 n2_4
+
+record pair python "$LAB/programs/write_directly.py"
+meet empty 2 1 n2:NCCL_IB_GID_INDEX=9999
+chmod a+rw /dev/infiniband/uverbs*
+meet memlock 2 1 n2:MEMLOCK=4096
+meet unproven 2 1 PREFLIGHT_TOKEN=

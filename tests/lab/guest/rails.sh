@@ -32,12 +32,12 @@ END
     rdma link add n$1_$2 type rxe netdev e$name
 }
 
-# cable RAIL [ADDRESS ADDRESS]: joins the ports of n1 and n2 with no switch and no route
+# cable RAIL [ADDRESS [ADDRESS]]: joins the ports of n1 and n2 with no switch and no route
 cable() {
     ip link add e1$1 mtu 4200 up type veth peer name e2$1 mtu 4200
     ip link set e2$1 up
     for node in 1 2; do
-        [ $# = 1 ] || ip addr add "${@:node + 1:1}" dev e$node$1
+        [ $# -le $node ] || ip addr add "${@:node + 1:1}" dev e$node$1
         ip rule add pref 10 iif lo oif e$node$1 lookup $node$1
         rdma link add n${node}_$1 type rxe netdev e$node$1
     done
