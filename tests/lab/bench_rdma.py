@@ -20,7 +20,7 @@ def guest(installation):
         done
         port 3 1; sleep 1
         in_switch_drop add s21; meet dropped 3 1 n3:LATE=2; in_switch_drop del s21
-        ip -n switch link set s21 mtu 1500; meet black-hole 3 1 n3:LATE=2
+        black_hole 10.1.0.2 s21; meet black-hole 3 1 n3:LATE=2
         ip -n switch link set s21 arp off; ip neigh flush all; meet no-arp 3 1 n3:LATE=2"""
     )
     return lab

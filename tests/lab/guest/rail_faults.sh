@@ -11,7 +11,7 @@ remove() { for device; do rdma link delete $device; done; }
 meet healthy 3 1,2 n2:LAG=3
 record crossed crossed
 
-ip -n switch link set s31 mtu 1500
+black_hole 10.1.0.3 s31
 in_switch_drop add s22 tos 0x10
 meet lossy 3 1,2 COMMAND=run NCCL_IB_TC=16
 remove n3_1 n3_2

@@ -48,6 +48,13 @@ drop() { ip rule $1 pref 5 iif $2 ipproto udp dport 4791 "${@:3}" blackhole; }
 export -f drop
 in_switch_drop() { in_switch bash -c 'drop "$@"' - "$@"; }
 
+# black_hole ADDRESS INTERFACE: the switch loses large packets to there, and sends no ICMP. A small MTU on the veth
+# itself will not do: the sender sees that drop, and Soft-RoCE then resends in a loop that can lock up the kernel.
+black_hole() {
+    ip -n switch rule add pref 5 iif lo ipproto icmp blackhole
+    ip -n switch route replace $1 dev $2 mtu lock 1500
+}
+
 export PREFLIGHT_TOKEN=shared PREFLIGHT_TIMEOUT=120 PREFLIGHT_FORMAT=json PREFLIGHT_ONLY=cluster
 export NCCL_SOCKET_IFNAME=meet GLOO_SOCKET_IFNAME=meet
 coproc NODES { python "$LAB/programs/forked_nodes.py"; }
