@@ -44,11 +44,17 @@ SLOW = {
 }
 MISTAKES = QUICK | SLOW if os.environ.get("LAB_EVERY_MISTAKE") else QUICK
 
-# A mistake is given twice the time that the sound script took.
-STAGE = """CONF=' '; . $LAB/slurm.sh
+# A mistake is given twice the time that the sound script took. `sbatch --wait` looks too seldom.
+STAGE = """CONF=KillWait=1; . $LAB/slurm.sh
+completes() {
+    local job end=$((SECONDS + $2))
+    job=$(user sbatch --parsable -o $1.log $1.sbatch) || return
+    while on n1 squeue -h -j $job | grep -q . && [ $SECONDS -lt $end ]; do sleep 0.3; done
+    on n1 scontrol show job $job | grep -q JobState=COMPLETED
+}
 submit() {
     record $1.lint preflight lint --format json $1.sbatch
-    record $1 user timeout $2 sbatch --wait -o $1.log $1.sbatch
+    record $1 completes $1 $2
     on n1 scancel --user nobody
     until_idle 2
 }

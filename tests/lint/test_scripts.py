@@ -1,11 +1,14 @@
 """Each mistake of a batch script gives one finding at its line, and its sound twin gives none."""
 
+import sys
 import venv
 
 import pytest
 
 from preflight.engine.options import Options
+from preflight.engine.snapshots import dump_snapshot
 from preflight.lint import lint
+from tests.kit import HEALTHY
 
 HEAD = "#!/bin/bash\n#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=1\n#SBATCH --gres=gpu:4\n"
 FIRST = 'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)\n'
@@ -215,3 +218,18 @@ def test_the_program_is_judged_in_the_environment_that_the_script_activates(judg
     assert problems(judge(script)) == [("warn program.imports", 4)]
     assert problems(judge(script.replace("srun", "pip install transformers\nsrun"))) == []
     assert problems(judge(script.replace("env/", "/cluster/env/"))) == []
+
+
+def test_with_a_host_an_interface_that_it_lacks_is_found(judge, tmp_path):
+    (tmp_path / "node.json").write_text(dump_snapshot(HEALTHY))
+    for name, found in (("eth0", []), ("ib9", [("fail net.nccl_interface", 6)])):
+        judge((BODY + f"export NCCL_SOCKET_IFNAME={name}\nsrun " + RUN).replace("gpu:4", "gpu:2").replace("e 4", "e 2"))
+        assert problems(lint(["job.sh"], Options(host="node.json"))[0]) == found
+
+
+def test_without_the_parser_a_script_is_refused_with_the_reason(judge, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(("preflight.lint.script", "preflight.syntax.bash"))]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "tree_sitter", None)
+    (refused,) = judge(JOB).unreadable
+    assert "the one-file bundle lacks" in refused.message

@@ -35,10 +35,12 @@ def judge_script(file: str, raw: str, linter: Linter) -> list[Report]:
         if submitted := follow_submitted(start, shell):
             reports += _judge(*submitted, text, linter)
     reports += _of_mistakes(_of_the_saved(label(file), raw) if header else (), linter)
+    notes = []
     if header and raw.startswith("\ufeff"):
-        note = f"{label(file)} begins with a byte-order mark, which sbatch refuses; save it as UTF-8 without one"
-        reports[0] = reports[0]._replace(notes=(*reports[0].notes, note))
-    return reports
+        notes.append(f"{label(file)} begins with a byte-order mark, which sbatch refuses; save it as UTF-8 without one")
+    if shell.unread:
+        notes.append(f"{shell.unread.file}:{shell.unread.line}: a part that starts here could not be followed")
+    return [reports[0]._replace(notes=(*reports[0].notes, *notes)), *reports[1:]]
 
 
 def _judge(header: Header | None, shell: Follower, text: str, linter: Linter) -> list[Report]:

@@ -18,7 +18,8 @@ from preflight.syntax.bash.text import Text, joined
 _LONGEST_COMMAND, _MOST_UNENDED = 100, 20
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<(-?)[ \t]*(['"\\]?)([A-Za-z_][\w.-]*|!)['"]?""")
 _QUOTED = r""""[^"\n]{0,400}"|'[^'\n]{0,400}'"""
-_PARENTHESES = r"\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]{0,200}\)){0,200}\)){0,400}\)\)"
+# with up to six more inside one another
+_PARENTHESES = r"\(" + r"\((?:[^()\n]|" * 7 + r"[^\s\S]" + r"){0,200}\)" * 7 + r"\)"
 _EXPANSION = re.compile(rf"""\\.|\$\{{(?:{_QUOTED}|[^{{}}"'\n]){{1,400}}\}}|\${_PARENTHESES}|\$\w+""")
 _CONDITION = re.compile(rf"(?<![^\s;&|(!])(?:\[\[ [^\n]{{1,400}}? \]\]|(?<!for ){_PARENTHESES})(?![^\s;&|)])")
 _BRACKET = re.compile(r"(?<![^\s;&|(!])\[(?=\s)|(?<=\s)\](?![^\s;&|)])")

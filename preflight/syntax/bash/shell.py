@@ -174,8 +174,12 @@ class Shell(Statements):
             return self._declare(raw[count], raw[count + 1 :])
         words = [each for word in raw[count:] for each in self.words(word)]
         names = [re.split(r"[\[+=]", word)[0] for word in raw[:count]] if words else []
-        before = {name: self.variables.get(name) for name in names}
-        for word in raw[:count]:
+        before: dict[str, Variable | None] = {}
+        for word, name in zip(raw, names):
+            value = self.value(word.cut(word.index("=") + 1))
+            before.setdefault(name, self.variables.get(name))
+            self._assignment(joined([word.cut(0, word.index("=") + 1), value]), is_expanded=True)
+        for word in raw[:count] if not words else ():
             self._assignment(word)
         if not words:
             return None if any("$(" in word or "`" in word for word in raw) else True

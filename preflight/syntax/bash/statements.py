@@ -49,6 +49,8 @@ class Statements(Expander):
         # how many conditions that cannot be known lead here
         self.doubts = 0
         self.is_in_background = False
+        # the first place at which the grammar lost its way
+        self.unread: Mark | None = None
         self._steps = self._depth = 0
         self._place = Mark()
         # the jumps that may have been taken, each with the variables at that time
@@ -229,6 +231,7 @@ class Statements(Expander):
             self.until("break", lambda: self._loop(source, node, body))
             return None
         self.lose_track("a line that preflight cannot read")
+        self.unread = self.unread or source.text.marks[node.start_byte]
         return None
 
     def lose_track(self, reason: str) -> None:
