@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 from functools import partial
 from typing import Any
 
@@ -41,11 +43,10 @@ def _look(job: Job, variables: dict[str, str], is_folder_named: bool, folder: st
     prefix, root = variables["VIRTUAL_ENV"], Root()
     if not (os.path.isdir(folder) and os.path.isfile(f"{prefix}/pyvenv.cfg") and job.start.command):
         return {}
-    # The probes would run a wrapper that stands in for Python, and lint runs nothing.
     path = os.path.join(f"{prefix}/bin", job.start.command)
     first_line = root.text(path, 1 << 12).partition("\n")[0]
     python = first_line[2:].strip() if first_line.startswith("#!") else path
-    if os.path.dirname(python) != f"{prefix}/bin" or not root.text(python, 4).startswith("\x7fELF"):
+    if os.path.dirname(python) != f"{prefix}/bin" or not _is_trusted(python, root):
         return {}
     os.chdir(folder)
     entry = read_entry(job, variables)
@@ -53,3 +54,12 @@ def _look(job: Job, variables: dict[str, str], is_folder_named: bool, folder: st
         # It may be submitted from another folder.
         return {}
     return {"entry": entry, "imports": read_imports(job, variables, root, entry)}
+
+
+def _is_trusted(python: str, root: Root) -> bool:
+    """The probes start this Python, and a script must not choose what lint runs. So it is ours or the system's."""
+    real = os.path.realpath(python)
+    is_installed = real == os.path.realpath(sys.executable) or bool(
+        re.fullmatch(r"/usr/(local/)?bin/python3[.0-9]*", real)
+    )
+    return is_installed and root.text(real, 4).startswith("\x7fELF")

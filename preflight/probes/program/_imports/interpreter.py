@@ -47,7 +47,8 @@ class Interpreter:
             if name == "PYTHONHOME" or not name.startswith(("PYTHON", "LD_PRELOAD"))
         }
         config = os.path.join(os.path.dirname(os.path.dirname(executable)), "pyvenv.cfg")
-        command = [executable, "-S", "-B", "-W", "ignore", "-c", _PROGRAM, config]
+        # Past the link, since the environment's own files could name other code as the standard library.
+        command = [os.path.realpath(executable), "-S", "-B", "-W", "ignore", "-c", _PROGRAM, config]
         self._process = Popen(command, env=kept, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/")
 
     @cached_property
