@@ -178,7 +178,9 @@ def gpus(
         total = max(total, listed_gpus if "CUDA_VISIBLE_DEVICES" in variables else 0, job.allocated_gpus or 0)
         if is_bound and shape.ranks > total:
             return skip("each task is bound to its own GPUs, and the node's total cannot be seen")
-    if shape.ranks < total and (idle := of_the_file(OF_THE_GPUS, container_spec or script)):
+    if (shape.ranks < total or (script and job.described_by != "command")) and (
+        idle := of_the_file(OF_THE_GPUS, container_spec or script)
+    ):
         return idle
     if shape.ranks <= total:
         return ok(f"{counted(shape.ranks, 'rank')} on {counted(total, 'GPU')}")

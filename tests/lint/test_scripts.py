@@ -24,6 +24,12 @@ ACCELERATE += " --main_process_port 29500"
 ONE_NODE = HEAD.replace("s=2", "s=1") + "srun torchrun --standalone --nproc-per-node 4 t.py"
 ONE_TASK = JOB.replace("node=1", "node=4").replace("srun", "srun --ntasks-per-node=1")
 EXPORTING = PLAIN.replace("nodes=2", "nodes=2 --export=NONE").replace("srun", "srun --export=ALL")
+LOOP = BODY + "i=0; for n in $(scontrol show hostnames); do "
+LOOP += f"srun -N1 -n1 -w $n {STATIC} --node_rank $i t.py & ((i++)); done"
+SGLANG = "python -m sglang.launch_server --tp 8 --nnodes 2 --dist-init-addr $MASTER_ADDR:5000 --node-rank $SLURM_NODEID"
+HOSTS = HEAD + 'for h in $(scontrol show hostnames); do echo "$h slots=4"; done >h.$SLURM_JOB_ID\n'
+HOSTS += "deepspeed --hostfile h.$SLURM_JOB_ID t.py"
+BY_MPI = BODY + f"mpirun -np 2 bash -c '{STATIC} --node_rank $OMPI_COMM_WORLD_RANK t.py'"
 
 # the finding, its line, a sound script, and the change that spoils it
 PAIRS = [
@@ -124,9 +130,27 @@ PAIRS = [
     ("warn nccl.values", 1, "export NCCL_IB_DISABLE=0\n", "=0", "=true"),
     ("warn nccl.leftovers", 6, BODY + "NCCL_P2P_DISABLE=0 srun " + RUN, "=0", "=1"),
     ("warn ucx.names", 6, BODY + "export UCX_NET_DEVICES=all\nsrun " + RUN, "DEVICES", "DEVICE"),
+    # bash expands a background command after it has forked, so the count never moves.
+    ("fail launch.ranks", 6, LOOP, "$i t.py & ((i++));", "$((i++)) t.py &"),
+    ("fail launch.ranks", 6, JOB, "srun", "srun -N1 -n1"),
+    ("fail launch.master", 5, JOB, " | head -n 1", ""),
+    ("warn launch.master", 5, PLAIN, " | head -n 1", ""),
+    ("fail launch.master", 6, BODY + f"srun bash -c '{SGLANG}'", "$MASTER_ADDR:", "localhost:"),
+    ("warn launch.ranks", 6, BODY + f"srun bash -c '{SGLANG}'", "nnodes 2", "nnodes 4"),
+    ("warn launch.gpus", 5, HEAD.replace("s=2", "s=1") + "vllm serve m -tp 2 -pp 2", "pp 2", "pp 1"),
+    ("warn launch.gpus", 7, PLAIN.replace("srun", "mpirun -np 8"), "-np 8", "-np 4"),
+    ("warn launch.gpus", 3, PLAIN.replace(".py", ".py --tensor-model-parallel-size 1"), "node=4", "node=1"),
+    ("warn launch.gpus", 5, HOSTS, "slots=4", "slots=8"),
+    ("warn launch.tasks", 6, HOSTS, "deepspeed", "srun deepspeed"),
+    ("warn launch.command", 6, BODY + f"srun {ACCELERATE} --rdzv_backend c10d t.py", "launch", "launch t.py"),
 ]
 
 SOUND = [
+    BY_MPI,
+    HEAD.replace("s=2", "s=1") + "python -m sglang.launch_server --tp 4 --dp 4 --enable-dp-attention",
+    HEAD.replace("s=2", "s=1") + "vllm serve m -tp 2 &\npython judge.py",
+    BODY + "mpirun -np 2 python spawns.py",
+    BODY + f"srun -N1 -n1 {STATIC} --node_rank 1 t.py &\nsrun -N1 -n1 {STATIC} --node_rank 0 t.py",
     # It is run by hand on each node, which sets the variables.
     'torchrun --nnodes ${NNODES:-2} --node_rank ${NODE_RANK:-0} --master_addr ${MASTER_ADDR:-localhost} t.py "$@"',
     "torchrun --nnodes $WORLD_SIZE --node_rank $RANK --master_addr $MASTER_ADDR --nproc_per_node $GPUS t.py",
@@ -137,7 +161,6 @@ SOUND = [
     JOB.replace(FIRST, 'all=($(scontrol show hostnames))\nMASTER_ADDR=$(srun -N1 -n1 -w "${all[0]}" hostname -i)\n'),
     JOB.replace("#SBATCH --gres", "##SBATCH -N 9\n# SBATCH -N 8\n#SBATCH --gres") + "cat >b <<END\n#SBATCH -N1\nEND\n",
     BODY + "python prepare.py\nsrun " + RUN + "torchrun --nproc_per_node 1 evaluate.py\n",
-    BODY + f"i=0; for n in $(scontrol show hostnames); do srun -N1 -n1 -w $n {STATIC} --node_rank $((i++)) t.py & done",
     BODY + f"ssh other {STATIC} --node_rank 1 t.py &\n{STATIC} --node_rank 0 t.py",
     BODY.replace("node=1", "node=4") + f"srun bash -c 'if [ $SLURM_LOCALID = 0 ]; then {RUN} fi'",
     BODY + "srun bash -c 'torchrun --standalone --nproc_per_node 4 t.py --seed $SLURM_NODEID'",

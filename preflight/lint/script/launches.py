@@ -97,6 +97,9 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
         stand_ins[id(arguments[end])] = joined([derived("./", arguments[end]), arguments[end]])
     has_no_config = command.launcher == "accelerate" and nodes == 1 and "nproc_per_node" in values
 
+    # under the names that the launcher is given, which may hold the job's id
+    made = {str(cluster.spelt_out(cluster.as_text(path), nodes)): text for path, text in start.files.items()}
+
     def files(path: str) -> str | bool:
         """What is not here may well be on the cluster."""
         if has_no_config and path.endswith("accelerate/default_config.yaml"):
@@ -104,7 +107,8 @@ def read_launch(start: Start, order: int, shell: Follower) -> Launch:
         # deepspeed's default, which hardly any cluster has
         if path == "/job/hostfile" and not options.every("hostfile", "include", "exclude"):
             return False
-        text = shell.file_at(shell.path(path, start.folder), start.files)
+        text = shell.file_at(shell.path(path, start.folder), made)
+        text = text and cluster.spelt_out(text, nodes)
         return text if text is not None and is_known(text) else True
 
     job, settled = read_job([stand_ins.get(id(word), word) for word in words], variables, files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os.path
 import re
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from preflight.lint.script.follower import Follower
 from preflight.lint.script.launches import Launch, at_start
 from preflight.predict.rendezvous import names_loopback
 from preflight.syntax.options import Options
-from preflight.syntax.words import UNKNOWN
+from preflight.syntax.words import UNKNOWN, located
 from preflight.text import counted
 
 _FIRST_NODE = 'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
@@ -24,8 +25,19 @@ _FLAGS = {
     "accelerate": ("--num_machines", "--machine_rank"),
     "deepspeed": ("--num_nodes", "--node_rank"),
 }
-_ONLY_TORCHRUNS = ("nnodes", "nproc-per-node", "rdzv-backend", "rdzv-endpoint", "standalone")
+# Options that a training script hardly ever has itself.
+_ONLY_THE_LAUNCHERS = {
+    "torchrun": ("nnodes", "nproc-per-node", "rdzv-backend", "rdzv-endpoint", "standalone"),
+    "accelerate": ("num-machines", "main-process-ip", "multi-gpu"),
+}
+# With these a server may take more GPUs than its sizes show.
+_MORE_WORKERS = r"--config|--data[-_]parallel[-_](?!size(=|$))|-dp[a-z]|--.*context[-_]parallel|-pcp"
+_SERVERS_MASTER = r"--(dist|nccl)[-_]init[-_]addr|--master[-_]addr"
 _REACHING_OUT = ("ssh", "pdsh", "clush", "ray", "horovodrun", "sbatch", "parallel", "colossalai")
+
+
+def _may_join(other: Launch) -> bool:
+    return bool(other.start.is_in_background or other.command.launcher or UNKNOWN in other.start.words[0])
 
 
 class Shapes:
@@ -47,16 +59,22 @@ class Shapes:
             return Workload(), Script(stray_options=stray)
         if unexpanded := self._unexpanded():
             return Workload(unexpanded=unexpanded), Script()
+        if several := self._several_masters():
+            return Workload(lost_master=several), Script()
         if no_srun := self._no_srun():
             return Workload(), Script(no_srun=no_srun)
         if self.has_surplus_tasks:
             return Workload(), Script()
         if crowded := self._crowded():
             return Workload(), Script(crowded=crowded)
-        workload = self._nodes() or Workload(
-            shared_rank=self._shared_rank() or self._rank_of_the_program(),
-            loopback_master=self._master(),
-            lost_master=self._random_meeting(),
+        workload = (
+            self._nodes()
+            or self._nodes_of_a_server()
+            or Workload(
+                shared_rank=self._shared_rank() or self._rank_of_another_step() or self._rank_of_the_program(),
+                loopback_master=self._master(),
+                lost_master=self._random_meeting(),
+            )
         )
         return workload._replace(idle_gpus=None if any(workload) else self._idle_gpus()), Script()
 
@@ -72,17 +90,33 @@ class Shapes:
         return len({(*each.rest, each.variables.get("CUDA_VISIBLE_DEVICES")) for each in both}) == 1
 
     def _stray_options(self) -> Flaw | None:
-        if self.launch.command.launcher != "torchrun" or not "".join(self.launch.rest[:1]).strip(UNKNOWN):
+        launcher = self.launch.command.launcher
+        if launcher not in _ONLY_THE_LAUNCHERS or not "".join(self.launch.rest[:1]).strip(UNKNOWN):
             return None
         for word in self.launch.rest[1:]:
             name = word.partition("=")[0].replace("_", "-")
-            if name[:2] == "--" and name[2:] in _ONLY_TORCHRUNS and not self.launch.options.every(name[2:]):
+            if (
+                name[:2] == "--"
+                and name[2:] in _ONLY_THE_LAUNCHERS[launcher]
+                and not self.launch.options.every(name[2:])
+            ):
                 if name == "--nnodes" and self.layout.nodes == 1 == self.allocation.nodes:
                     continue
                 flag, script = word.partition("=")[0], os.path.basename(self.launch.rest[0]).replace(UNKNOWN, "…")
                 observed = f"{flag} stands after {script}, and so goes to that script"
-                return Flaw(observed, f"Move torchrun's options ahead of {script}.", at_start(word))
+                return Flaw(observed, f"Move {launcher}'s options ahead of {script}.", at_start(word))
         return None
+
+    def _several_masters(self) -> Flaw | None:
+        """Unquoted, the second name is taken for the launcher's script."""
+        word = self.launch.values.get("master_addr")
+        if not (word and re.search(r"node1(\snode2|$)|node\[1-[0-9]+\]", word)) or self.job.refused:
+            return None
+        if word.endswith("node1") and not re.fullmatch(r"node2(:.*)?", "".join(self.launch.rest[:1])):
+            return None
+        doubt = "" if self.nodes_flag else "the program may find its master in another way"
+        observed = "the master is the list of all the job's nodes, and not one of them"
+        return Flaw(observed, f"Set {_FIRST_NODE}.", self.launch.at("master_addr"), doubt)
 
     def _no_srun(self) -> Flaw | None:
         nodes = self.allocation.nodes or 0
@@ -91,8 +125,7 @@ class Shapes:
         for other in self.others:
             is_spread = other.start.step or other.job.spread_by or UNKNOWN in other.start.words[0]
             # A launcher that expects other nodes is not excused by the steps that prepare for it.
-            may_join = other.start.is_in_background or other.command.launcher or UNKNOWN in other.start.words[0]
-            if (is_spread and (may_join or self.job.nnodes == 1)) or other.start.words[0] in _REACHING_OUT:
+            if (is_spread and (_may_join(other) or self.job.nnodes == 1)) or other.start.words[0] in _REACHING_OUT:
                 return None
         if self.launch.start.unseen:
             return None
@@ -116,6 +149,9 @@ class Shapes:
     def _crowded(self) -> Flaw | None:
         """Where the rendezvous does not make it certain, as it does for `has_surplus_tasks`."""
         job, spread = self.job, self.launch.command.spread
+        if job.spread_by == "deepspeed" and job.nnodes > 1 and self.first and self._is_alike_in_each_task:
+            observed = "srun starts deepspeed in each task, and each starts the whole job over ssh"
+            return Flaw(observed, "Take srun away from in front of deepspeed.", self.launch.place)
         tasks = (positive(spread.nproc_per_node) if spread else self.first and self.layout.tasks_per_node) or 0
         if not (self.nodes_flag and tasks > 1 and self._is_alike_in_each_task):
             return None
@@ -174,12 +210,16 @@ class Shapes:
         if not (self.is_counted and self.is_batch) or (job.rendezvous == "standalone" and job.nnodes > 1):
             return None
         fix, at = f"Write {self.nodes_flag}=$SLURM_NNODES.", self.launch.at("nnodes")
-        is_all = self.first and not self.launch.start.is_in_background
+        is_only_task = self.step and self.layout.tasks == 1 and not any(map(_may_join, self.others))
+        is_all = (self.first or is_only_task) and not self.launch.start.is_in_background
         places = self.layout.tasks if is_all else whole.nodes and whole.tasks and max(whole.nodes, whole.tasks)
         if places and job.least_nodes > places and not self.directives.every("array"):
             asked = counted((nodes if is_all else whole.nodes) or 1, "node")
             observed = f"{self.nodes_flag}={job.least_nodes}, and the script asks for {asked}"
             doubt = "" if self._is_own_master else "the other nodes may be Slurm jobs of their own"
+            if is_all and nodes and nodes < job.least_nodes <= (whole.nodes or 0):
+                observed = f"{self.nodes_flag}={job.least_nodes}, and srun starts it on {asked}"
+                fix = f"Write srun --nodes={job.least_nodes} --ntasks={job.least_nodes}."
             if not self.directives.every("nodes", "ntasks"):
                 fix, doubt = f"Add #SBATCH --nodes={job.least_nodes}.", "sbatch's command line may ask for more"
             return Workload(too_few_nodes=Flaw(observed, fix, at, doubt))
@@ -199,6 +239,45 @@ class Shapes:
             options = "--nnodes=$SLURM_NNODES --rdzv-backend=c10d --rdzv-endpoint=$MASTER_ADDR:29400"
             flaw = flaw._replace(fix=f"In place of --standalone, write {options}, with {_FIRST_NODE}.")
         return Workload(separate_nodes=flaw._replace(doubt="that may be meant"))
+
+    def _nodes_of_a_server(self) -> Workload | None:
+        """vLLM and SGLang are started on each node, as a launcher is."""
+        sizes, nodes, words = self.job.sizes.get("server"), self.layout.nodes, self.launch.start.words
+        if not (sizes and sizes.of("nodes") > 1 and self.first and nodes and nodes > 1):
+            return None
+        number = sizes.numbers["nodes"]
+        if number.at and number.value > (self.allocation.nodes or number.value):
+            observed = f"{number}, and the script asks for {self.allocation.nodes} nodes"
+            at, doubt = located("", number.at.file, number.at.line), "the other nodes may be Slurm jobs of their own"
+            return Workload(too_few_nodes=Flaw(observed, "Write --nnodes=$SLURM_NNODES.", at, doubt))
+        for before, word in zip(words, words[1:]):
+            found = re.fullmatch(
+                rf"({_SERVERS_MASTER})[ =](localhost|127\.0\.0\.1)(:.*)?", word if "=" in word else f"{before} {word}"
+            )
+            if found:
+                observed = f"the master is {found[3]}, so each of the {nodes} nodes looks for it on itself"
+                fix = f"Set {_FIRST_NODE} above srun, and give that to {found[1]}."
+                return Workload(loopback_master=Flaw(observed, fix, at_start(word), sizes.doubt))
+        return None
+
+    def _rank_of_another_step(self) -> Flaw | None:
+        """A loop, or a line for each node, starts the launchers one by one."""
+
+        def seat(each: Launch) -> object:
+            return each.job.master, each.job.nnodes, each.job.node_rank
+
+        job = self.job
+        if not (self.is_counted and job.nnodes > 1 and job.rendezvous == "static" and self._is_own_master):
+            return None
+        steps = [
+            each for each in (self.launch, *self.others) if each.command.launcher and each.job.master == job.master
+        ]
+        if len(steps) != job.nnodes or job.node_rank is None or any(seat(each) != seat(self.launch) for each in steps):
+            return None
+        if self.first or any(each.start.is_conditional or not each.start.step for each in steps):
+            return None
+        observed = f"each of the {job.nnodes} launchers is given {self.rank_flag}={job.node_rank}"
+        return Flaw(observed, "Count the nodes from 0, and give each its own number.", self.launch.at("node_rank"))
 
     def _shared_rank(self) -> Flaw | None:
         job, word = self.job, self.launch.values.get("node_rank")
@@ -235,14 +314,25 @@ class Shapes:
 
     def _idle_gpus(self) -> Flaw | None:
         job, gpus = self.job, self.layout.gpus_per_node
-        ranks = positive(job.nproc_per_node) if "ranks" not in job.guessed else None
-        launchers = (self.layout.tasks_per_node if self.first else 1) if self.launch.command.launcher else 1
-        if not (ranks and gpus and launchers and ranks * launchers < gpus) or self.launch.start.is_in_background:
+        if not gpus or self.launch.start.is_in_background:
             return None
         if any(
             other.command.launcher or (other.start.step and other.is_python) or other.start.is_in_background
             for other in self.others
         ):
+            return None
+        if "server" in job.sizes or job.launcher == "mpi":
+            return self._idle_in_all(gpus * (self.allocation.nodes or 0))
+        ranks = positive(job.nproc_per_node) if "ranks" not in job.guessed else None
+        if (
+            self.first
+            and getattr(job.sizes.get("model"), "library", "") == "Megatron"
+            and not self.launch.command.launcher
+        ):
+            # Many programs start a node's ranks from one task, but Megatron does not.
+            ranks = self.layout.tasks_per_node
+        launchers = (self.layout.tasks_per_node if self.first else 1) if self.launch.command.launcher else 1
+        if not (ranks and launchers and ranks * launchers < gpus):
             return None
         if self.launch.command.launcher:
             flag = {"torchrun": "--nproc-per-node", "deepspeed": "--num_gpus"}.get(job.launcher)
@@ -254,6 +344,24 @@ class Shapes:
             return None
         observed = f"{counted(ranks * launchers, 'rank')} on each node, and the script asks for {gpus} GPUs there"
         return Flaw(observed, f"Write {fix}, or ask for fewer GPUs.", at)
+
+    def _idle_in_all(self, gpus: int) -> Flaw | None:
+        """A server and mpirun are told the whole job's ranks."""
+        sizes = self.job.sizes.get("server") or self.job.sizes.get("mpirun")
+        if not (sizes and sizes.is_whole and self.launch.is_python) or any(each.is_python for each in self.others):
+            return None
+        if any(re.match(_MORE_WORKERS, word) for word in self.launch.start.words):
+            return None
+        factors = sizes.named("tensor", "pipeline", "data", "tasks")
+        ranks, at = math.prod(each.value for each in factors), factors and factors[0].at
+        # One process on each node may start the rest itself.
+        is_plain = (
+            ranks > (self.allocation.nodes or 0) if sizes.library == "mpirun" else not (self.first or sizes.doubt)
+        )
+        if not (at and is_plain and ranks < gpus):
+            return None
+        observed = f"{sizes.library} starts {counted(ranks, 'rank')}, and the script asks for {gpus} GPUs"
+        return Flaw(observed, f"Start {gpus} ranks, or ask for fewer GPUs.", located("", at.file, at.line))
 
     def given(self, name: str) -> str:
         """An option of the step, or else of the job."""

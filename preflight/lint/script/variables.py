@@ -29,6 +29,7 @@ _ON_REQUEST = ("SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK", "SLUR
 _OF_ANY_SHELL = {*"HOME USER PATH PWD OLDPWD HOSTNAME RANDOM SECONDS TMPDIR SHELL LANG UID PPID LINENO REPLY".split()}
 # Operators and launchers set these.
 _OF_A_LAUNCH = {*"RANK WORLD_SIZE LOCAL_RANK NODE_RANK MASTER_ADDR MASTER_PORT".split()}
+_OF_MPI = ("OMPI_", "PMI_", "PMIX_", "MV2_", "MPI_", "PALS_")
 _MOST_NAMES = 200
 
 
@@ -46,7 +47,7 @@ def unset_variables(shell: Follower, launches: Sequence[Launch], text: str) -> I
     mentioned = {*re.findall(r"\b(\w+)=", text), *passed_on.split(",")}
     names = [name for name in shell.assigned if name.isidentifier()][:_MOST_NAMES]
     for name, mark in list((shell.unset | needed).items())[:_MOST_NAMES]:
-        if name in shell.expected or name in _OF_ANY_SHELL:
+        if name in shell.expected or name in _OF_ANY_SHELL or name.startswith(_OF_MPI):
             continue
         at, set_at = _place(mark), shell.assigned.get(name)
         is_needed = name in needed and shell.directives is not None
