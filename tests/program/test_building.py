@@ -38,6 +38,9 @@ def fact(scene, name, script, **variables):
         ("def a():\n init_process_group('nccl')\nsys.exit(a())", "always", False),
         ("def a(rank):\n init_process_group('nccl')\nmp.spawn(a, nprocs=2)", "always", False),
         ("if ranks > 1:\n init_process_group('nccl')", "maybe", False),
+        ("BACKEND = 'nccl'\ninit_process_group(backend=BACKEND)", "maybe", False),
+        ("choices = ['nccl']\ninit_process_group(args.backend)", "", False),
+        ("if torch.cuda.device_count() > 1:\n init_process_group('nccl')", "maybe", True),
         ("def never():\n init_process_group('nccl')", "maybe", False),
         ("try:\n init_process_group('nccl')\nexcept Exception:\n init_process_group('gloo')", "maybe", True),
         ("if not torch.cuda.is_available():\n sys.exit()\ninit_process_group('nccl')", "maybe", True),
@@ -49,6 +52,14 @@ def fact(scene, name, script, **variables):
 def test_whether_a_script_needs_nccl(scene, script, nccl, falls_back):
     habits = fact(scene, "habits", script)
     assert (habits["nccl"], habits["falls_back"]) == (nccl, falls_back)
+
+
+def test_a_module_of_the_project_may_start_nccl(scene):
+    scene.write({"ddp.py": "def start():\n init_process_group('nccl')"})
+    assert fact(scene, "habits", "import ddp\nddp.start()")["nccl"] == "maybe"
+    assert fact(scene, "habits", "import ddp\ninit_process_group('mpi')")["nccl"] == ""
+    scene.write({"ddp.py": "if torch.cuda.is_available():\n init_process_group('nccl')"})
+    assert fact(scene, "habits", "import ddp")["falls_back"]
 
 
 def test_loading_a_checkpoint_is_no_build(scene):
@@ -131,6 +142,17 @@ def test_a_config_that_the_script_finds_for_itself(scene):
     scene.write({"t.py": PARSES + "open(os.path.join('configs', args.config))", "configs/base.yaml": ""})
     scene.assert_quiet("python t.py --config base.yaml")
     scene.assert_named("python t.py --config other.yaml", "program.config", "other.yaml", status="warn")
+
+
+@pytest.mark.parametrize("first", ["os.chdir('sub')", "open(args.config, 'w').close()"])
+def test_a_config_that_is_there_by_the_time_it_is_read(scene, first):
+    scene.write({"t.py": f"{PARSES}{first}\nopen(args.config)", "sub/a.yaml": ""})
+    assert scene.check("python t.py --config a.yaml").result("program.config")["status"] == "unknown"
+    assert scene.run("python t.py --config a.yaml").returncode == 0
+
+
+def test_output_may_be_thrown_away(scene):
+    scene.write({"t.py": PARSES + "print(args.output_dir)"}).assert_quiet("python t.py --output_dir /dev/null")
 
 
 def test_a_cache_counts_only_where_the_job_uses_it(scene):

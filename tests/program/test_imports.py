@@ -65,6 +65,10 @@ SOUND = {
     "sys.path": {"t.py": "import sys\nsys.path.insert(0, 'lib')\nimport a", "lib/a.py": ""},
     "sys.path +=": {"t.py": "import sys\nsys.path += ['lib']\nimport a", "lib/a.py": ""},
     "path from sys": {"t.py": "from sys import path\npath.append('lib')\nimport a", "lib/a.py": ""},
+    "path from sys, added to": {"t.py": "from sys import argv, path\npath += ['lib']\nimport a", "lib/a.py": ""},
+    "path under another name": {"t.py": "from sys import path as p\np[:0] = ['lib']\nimport a", "lib/a.py": ""},
+    "written first": {"t.py": "from pathlib import Path\nPath('a.py').write_text('')\nimport a"},
+    "written by a helper": {"t.py": "import make\nimport a", "make.py": "open('./a.py', 'w').close()"},
     "sys.path in a helper": {
         "t.py": "import paths\nimport a",
         "paths.py": "import site\ndef add():\n    site.addsitedir('lib')\nadd()",
@@ -223,6 +227,12 @@ def test_a_script_in_a_subfolder_does_not_see_the_projects_top(scene):
         "cd src && PYTHONPATH=$PWD/.. python ../tools/t.py",
     ):
         scene.assert_quiet(line)
+
+
+def test_the_ranks_own_python_need_not_have_the_launcher(scene):
+    torchrun = "#!{top}/venv/bin/python\nimport sys\nsys.path.append('lib')\nimport torch"
+    scene.write({"t.py": "", "bin/torchrun": torchrun, "lib/torch.py": ""})
+    scene.assert_quiet(f"PYTHON_EXEC={scene.bin}/python torchrun t.py")
 
 
 def test_a_call_before_the_import_leaves_a_doubt(scene):

@@ -111,7 +111,7 @@ def _config_files(job: Job) -> dict[str, str]:
 
 
 @probe("named_files", TRIED, questions=_config_files, of_the_command=True)
-def read_named_file(name: str, job: Job) -> NamedFile:
+def read_named_file(name: str, job: Job) -> Fact[NamedFile]:
     from preflight.probes.program._building.paths import look_for
 
     flag, _, path = name.partition("=")

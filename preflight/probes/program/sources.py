@@ -29,6 +29,7 @@ CHANGES_PATH = (
     r"path(?:\.(?:insert|append|extend)\b|_hooks\b|(?<=meta_path))",
     r"sys\.path(?:(?<== sys\.path)\n|(?:\[[^\]\n]{0,80}\])? *\+?=(?!=))",
     r"addsitedir\b",
+    r"from sys import (?:\([\w\s,]{0,200}|[\w ,]{0,200})\bpath\b",
 )
 ADDS_MODULES = r"sys\.modules(?:\[[^\n]{0,200}\] *=(?!=)|\.update|\.setdefault|,)"
 

@@ -21,6 +21,7 @@ _RUN_TRITON = {"triton", "liger_kernel", "unsloth", "sglang", "vllm", "fla", "ma
 _USE_THE_HUB = {"transformers", "datasets", "diffusers", "huggingface_hub", "sentence_transformers"}
 _LOAD = r"""load(?:(?<![\w.]load)|(?<=_extension\.load)|_inline)(?:_inline)?\(\s*(?:name\s*=\s*)?(?:["'](\w+)["'])?"""
 _FALLBACKS = r"(?i)gloo|(?<!assert torch\.)cuda\.is_available|accelerator\.is_available|--(?:no.cuda|(?:use.)?cpu)\b"
+_FALLBACKS += r"|is_nccl_available|\bif .{0,80}device_count\(\)"
 _OWN_PLACES = r"""environ(?:\[|\.setdefault\()["'](\w+_(?:HOME|CACHE|DIR)|PATH|CXX|JAX_\w+)["'](?:\]\s*\+?=[^=]|,)"""
 
 
@@ -38,6 +39,10 @@ def habits_of(job: Job, entry_script: EntryScript, files: Sequence[str], package
     script, whole = re.sub("#.*", "", texts[0]), "".join(texts)
     building = re.sub("#.*", "", "".join(text for text in texts if "cpp_extension" in text))
     is_configured = any(flag.startswith(("--deepspeed", "--ds")) for flag, _ in job.config_files)
+    # A script that starts no group itself may leave that to one of the project's modules.
+    starts = (path for path, text in zip(files, texts) if "init_process_group(" in text)
+    starter = files[0] if files and entry_script.starts_group else next(starts, "")
+    starting = re.sub("#.*", "", text_of(starter)) if starter else ""
     return Habits(
         triton="compile" in entry_script.uses or bool(packages & _RUN_TRITON),
         deepspeed="deepspeed" in packages or job.launcher == "deepspeed" or is_configured,
@@ -46,25 +51,33 @@ def habits_of(job: Job, entry_script: EntryScript, files: Sequence[str], package
         cuda_sources=bool(re.search(r"""\.cu["']|cuda_sources|with_cuda\s*=\s*True""", building)),
         hugging_face=bool(packages & _USE_THE_HUB),
         torch_hub=any(each in whole for each in ("torch.hub", "pretrained=True", "_Weights.")),
-        nccl=_nccl(nodes_of(files[0])) if files and entry_script.starts_group and "nccl" in script else "",
-        falls_back=bool(re.search(_FALLBACKS, script)) or any("gloo" in text for text in texts[1:]),
+        nccl=_nccl(starter, starter == files[0]) if "nccl" in starting else "",
+        falls_back=bool(re.search(_FALLBACKS, script + starting)) or any("gloo" in text for text in texts[1:]),
         sets=tuple(sorted({*re.findall(_OWN_PLACES, whole), *["JAX_PLATFORMS"] * ("jax_platform" in whole)})),
     )
 
 
-def _nccl(nodes: Sequence[ast.AST]) -> str:
+def _nccl(path: str, is_script: bool) -> str:
+    try:
+        nodes = nodes_of(path)
+    except (SyntaxError, ValueError, RecursionError):
+        return ""
     body = getattr(nodes[0], "body", [])
     functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
-    if any(map(_starts_nccl, takewhile(bool, _surely_called(body, functions)))):
+    if is_script and "'nccl'" in map(_backend, takewhile(bool, _surely_called(body, functions))):
         return "always"
-    return "maybe" if any(map(_starts_nccl, nodes)) else ""
+    # as in BACKEND = "nccl"
+    assigned = (node for node in nodes if isinstance(node, ast.Assign) and getattr(node.value, "value", "") == "nccl")
+    spellings = {"'nccl'", *(ast.unparse(node.targets[0]) for node in assigned)}
+    return "maybe" if spellings & set(map(_backend, nodes)) else ""
 
 
-def _starts_nccl(node: ast.AST | None) -> bool:
+def _backend(node: ast.AST | None) -> str:
+    """As it is written in a call of init_process_group."""
     if not (isinstance(node, ast.Call) and last_name(node.func) == "init_process_group"):
-        return False
+        return ""
     given = [*node.args[:1], *(each.value for each in node.keywords if each.arg == "backend")]
-    return any(isinstance(each, ast.Constant) and each.value == "nccl" for each in given)
+    return ast.unparse(given[0]) if given else ""
 
 
 def _surely_called(body: Sequence[ast.stmt], functions: dict[str, ast.FunctionDef]) -> Iterator[ast.Call | None]:

@@ -9,6 +9,7 @@ import os
 import re
 from itertools import islice
 
+from preflight.facts import Fact, Failed
 from preflight.facts.building import Destination, NamedFile
 from preflight.facts.job import Job
 from preflight.probes.node.mounts import file_system_of
@@ -29,7 +30,8 @@ def try_writing(path: str, is_folder: bool, root: Root) -> Destination:
         existing = os.path.dirname(existing)
     found = Destination(path, existing)
     if not os.path.isdir(existing):
-        if is_folder or existing != path:
+        # /dev/null is how people ask for no output.
+        if (is_folder and path != os.devnull) or existing != path:
             return found._replace(error="ENOTDIR" if os.path.exists(existing) else "ENOENT")
         # The job may replace the file, so one that it cannot write to is no fault.
         return found
@@ -108,7 +110,7 @@ def _is_literal(flag: str, path: str, job: Job) -> bool:
     return not is_moved and bool(is_used or os.path.isabs(path))
 
 
-def look_for(flag: str, path: str, job: Job) -> NamedFile:
+def look_for(flag: str, path: str, job: Job) -> Fact[NamedFile]:
     try:
         # Not opened, since what is read from a pipe would be lost to the job.
         os.stat(path)
@@ -118,6 +120,9 @@ def look_for(flag: str, path: str, job: Job) -> NamedFile:
     if not error:
         return NamedFile("")
     script = text_of(job.entry_script or "")
+    is_written = re.search(rf"open\({_attribute(flag)}, *(mode=)?.[wax]|{_attribute(flag)}\)?\.write_", script)
+    if is_written or ("chdir(" in script and not os.path.isabs(path)):
+        return Failed(f"{path} is not there, but the script may write it, or look from another folder")
     is_read = re.search(rf"(open|load|from_?file)\({_attribute(flag)}(\)|, *(.r|encoding))", script)
     is_deepspeeds = flag.startswith("--deepspeed") and re.search(r"Trainer|deepspeed\.initialize", script)
     may_do_without = re.search(r"exists\(|is_?file\(|FileNotFoundError|OSError|IOError|except( Exception.*)?:", script)

@@ -21,6 +21,7 @@ _MAKES_NAMES = (
     r"import\s*\*|__getattr__(?!\(\s*(?:self|cls))|\b(?:globals|locals|vars)\(\)|\bexec\("
     r"|sys\.modules(?:\[|\.get\()__name__|_convert_\(|global_enum|\(\s*__name__\s*,|\bapipkg\b"
 )
+_WRITES = r"\b(?:open|write_text|write_bytes|touch|copy\w*|symlink\w*|urlretrieve|\w*download\w*)\("
 _HARMLESS_CALLS = (
     r"(?:print|if|elif|for|while|with|assert|not|and|or|in|return|except|import|int|str|float|len|Path|load_dotenv"
     r"|check_min_version|require_version|filterwarnings|getLogger|\w+Error|(?:os\.(?:environ|path|getenv|getcwd|makedirs)"
@@ -123,6 +124,10 @@ def _is_provided(use: Use, module: str, name: str, walk: Walk, finder: Finder) -
         return False
     top, last = module.partition(".")[0], name or module.rpartition(".")[2]
     if re.search(rf"""['"]{re.escape(top)}['".]""", finder.hooks.text):
+        return True
+    # The project may write the file, or fetch it.
+    is_file_named = re.compile(rf"""['"/]{re.escape(module.rpartition(".")[2])}\.py['"]""").search
+    if not name and any(is_file_named(text_of(path)) and _matches(path, _WRITES) for path in walk.own):
         return True
     if not use.is_own and sources.first_match(code_of(use.importer.file), *CHANGES_PATH) < use.statement.offset:
         return True

@@ -62,7 +62,8 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, is_
     walk = Walk(finder, distributions)
     main = Module("__main__", script) if script else _main_of(start.module, finder)
     sys.setrecursionlimit(_DEEPEST_CALLS)
-    walk.start(main if main and main.has_source else None, _launcher_packages(job, entry))
+    launcher_packages = _launcher_packages(job, entry, variables)
+    walk.start(main if main and main.has_source else None, launcher_packages)
     own = [path for path, is_sure in walk.own.items() if is_sure]
     interpreter.compile(_worth_compiling(walk.certain, built.version))
 
@@ -74,7 +75,7 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, is_
 
         refused, parser_file = refused_options(main.file, walk.own)
         imports = imports._replace(refused_options=refused, parser_file=parser_file)
-    missing[:0] = _missing_to_start(job, entry, main, finder)
+    missing[:0] = _missing_to_start(job, entry, launcher_packages, main, finder)
     return imports._replace(
         packages=packages,
         python_version=built.version,
@@ -117,19 +118,24 @@ def _main_of(name: str, finder: Finder) -> Module | None:
     return finder.find(f"{name}.__main__") if module and module.folders else module
 
 
-def _launcher_packages(job: Job, entry: Entry) -> list[str]:
+def _launcher_packages(job: Job, entry: Entry, variables: Mapping[str, str]) -> list[str]:
     """An installer's script for a launcher imports it. Any other of that name may not."""
     top = job.start.launcher_package.partition(".")[0]
+    if top == "torch" and variables.get("PYTHON_EXEC"):
+        # The ranks get another Python than the launcher's.
+        return []
     is_script = bool(job.python_script)
     return (
         [top] if top and (not is_script or any(each.module.startswith(top) for each in imports_in(entry.path))) else []
     )
 
 
-def _missing_to_start(job: Job, entry: Entry, main: Module | None, finder: Finder) -> Iterator[Missing]:
+def _missing_to_start(
+    job: Job, entry: Entry, tops: list[str], main: Module | None, finder: Finder
+) -> Iterator[Missing]:
     """The launcher's package, and the module after -m."""
     in_its_folder = Finder((entry.folder, *finder.path[1:]), finder.built)
-    names = [top for top in _launcher_packages(job, entry) if not in_its_folder.find(top)]
+    names = [top for top in tops if not in_its_folder.find(top)]
     for name in names + [job.start.module] * bool(job.start.module and not main):
         top = finder.find(name.partition(".")[0])
         above = (finder.find(name[: dot.start()]) for dot in re.finditer(r"\.", name))
