@@ -61,7 +61,8 @@ def tasks(job: Job, environment: Environment, script: Script | None) -> Finding:
     the places, on whichever node, and the rest time out. A script may start the launcher in a node's first task
     alone, so behind a script that task only warns.
     """
-    if found := of_the_file({"crowded": f"{job.launcher} will be started several times on each node"}, script):
+    starter = "mpirun" if job.launcher == "mpi" else job.launcher
+    if found := of_the_file({"crowded": f"{starter} will be started several times on each node"}, script):
         return found
     here = step_tasks(environment.variables)
     if not here or job.described_by != "command" or job.nnodes == 1:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from preflight.facts import Fact, known
 from preflight.facts.job import Job
 from preflight.facts.node import Environment
+from preflight.facts.script import Script
 from preflight.facts.snapshot import Snapshot
 from preflight.facts.software import ConfigFile, NcclFiles, NcclLibrary, NcclTargets, Torch
 from preflight.findings import Finding, fail, ok, skip, unknown, warn
@@ -118,7 +119,7 @@ def _faults(file: ConfigFile, version: tuple[int, ...]) -> Iterator[tuple[str, s
 
 
 @check("nccl.renamed", blame="job")
-def renamed(environment: Environment, torch: Fact[Torch]) -> Finding:
+def renamed(environment: Environment, torch: Fact[Torch], script: Script | None) -> Finding:
     """PyTorch's NCCL variables are spelt for this torch.
 
     `NCCL_BLOCKING_WAIT`, `NCCL_ASYNC_ERROR_HANDLING` and their like are PyTorch's, and start with `TORCH_` since
@@ -127,6 +128,9 @@ def renamed(environment: Environment, torch: Fact[Torch]) -> Finding:
     is_old = isinstance(torch, Torch) and numbers(torch.version) < _TORCH_RENAMED_SINCE
     pairs = {(f"TORCH_{name}", name) if is_old else (name, f"TORCH_{name}") for name in nccl_names.RENAMED}
     variables = environment.variables
+    if script and variables.get("NCCL_ASYNC_ERROR_HANDLING") == "1":
+        # A script's torch is not known, and every torch ends up with this value under either name.
+        pairs.discard(("NCCL_ASYNC_ERROR_HANDLING", "TORCH_NCCL_ASYNC_ERROR_HANDLING"))
     stale = {
         Setting(name, variables[name]): right
         for name, right in sorted(pairs)

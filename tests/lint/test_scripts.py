@@ -143,9 +143,13 @@ PAIRS = [
     ("warn launch.gpus", 5, HOSTS, "slots=4", "slots=8"),
     ("warn launch.tasks", 6, HOSTS, "deepspeed", "srun deepspeed"),
     ("warn launch.command", 6, BODY + f"srun {ACCELERATE} --rdzv_backend c10d t.py", "launch", "launch t.py"),
+    ("warn launch.tasks", 7, PLAIN.replace("srun", "mpirun -np 8"), "mpirun", "srun mpirun"),
+    ("warn launch.ranks", 6, BODY + "mpirun -np 2 -N 1 " + RUN, "nnodes 2", "nnodes 4"),
+    ("warn nccl.renamed", 6, BODY + "export NCCL_ASYNC_ERROR_HANDLING=1\nsrun " + RUN, "HANDLING=1", "HANDLING=0"),
 ]
 
 SOUND = [
+    PLAIN.replace("srun python train.py", "srun bash -c '[ $SLURM_PROCID != 7 ] || mpirun -np 8 python t.py'"),
     BY_MPI,
     HEAD.replace("s=2", "s=1") + "python -m sglang.launch_server --tp 4 --dp 4 --enable-dp-attention",
     HEAD.replace("s=2", "s=1") + "vllm serve m -tp 2 &\npython judge.py",

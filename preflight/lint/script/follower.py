@@ -44,6 +44,8 @@ class Step(NamedTuple):
     is_last: bool = False
     # the script's variables that its tasks do not get, if it drops the environment
     dropped: tuple[str, ...] | None = None
+    # an mpirun that each of an srun's tasks starts anew
+    is_repeated: bool = False
 
 
 class Start(NamedTuple):
@@ -132,9 +134,10 @@ class Follower(Shell):
             if name == "srun":
                 return self._srun(wrapper, taken.options, inner, command, taken.command)
             if taken.command.spread_by != command.spread_by:
-                self._step = Step(
-                    wrapper, taken.options, Layout(None, None, None, self.allocation.gpus_per_node), next(self._numbers)
-                )
+                layout = Layout(None, None, None, self.allocation.gpus_per_node)
+                outer = self._step if self._step is not self._step_of_shell else None
+                is_repeated = bool(outer and outer.is_last and outer.layout.tasks)
+                self._step = Step(wrapper, taken.options, layout, next(self._numbers), is_repeated=is_repeated)
             rest, command = inner, taken.command
         if rest and os.path.basename(rest[0]) in _HOUSEKEEPING:
             answer = cluster.answer(rest, command.variables, self.allocation.nodes)

@@ -149,9 +149,10 @@ class Shapes:
     def _crowded(self) -> Flaw | None:
         """Where the rendezvous does not make it certain, as it does for `has_surplus_tasks`."""
         job, spread = self.job, self.launch.command.spread
-        if job.spread_by == "deepspeed" and job.nnodes > 1 and self.first and self._is_alike_in_each_task:
-            observed = "srun starts deepspeed in each task, and each starts the whole job over ssh"
-            return Flaw(observed, "Take srun away from in front of deepspeed.", self.launch.place)
+        is_repeated = job.spread_by == "deepspeed" and job.nnodes > 1 and self.first and self._is_alike_in_each_task
+        if is_repeated or (self.step and self.step.is_repeated):
+            observed = f"srun starts {job.spread_by} in each task, and each starts the whole job"
+            return Flaw(observed, f"Take srun away from in front of {job.spread_by}.", self.launch.place)
         tasks = (positive(spread.nproc_per_node) if spread else self.first and self.layout.tasks_per_node) or 0
         if not (self.nodes_flag and tasks > 1 and self._is_alike_in_each_task):
             return None
@@ -207,6 +208,11 @@ class Shapes:
 
     def _nodes(self) -> Workload | None:
         job, nodes, whole = self.job, self.layout.nodes, self.allocation
+        started = self.launch.command.spread and self.launch.command.spread.world_size
+        if started and self.nodes_flag and "nodes" not in job.guessed and job.least_nodes > started:
+            observed = f"{self.nodes_flag}={job.least_nodes}, and mpirun starts {counted(started, 'launcher')}"
+            fix, doubt = f"Write {self.nodes_flag}={started}.", "the other nodes may be started elsewhere"
+            return Workload(too_few_nodes=Flaw(observed, fix, self.launch.at("nnodes"), doubt))
         if not (self.is_counted and self.is_batch) or (job.rendezvous == "standalone" and job.nnodes > 1):
             return None
         fix, at = f"Write {self.nodes_flag}=$SLURM_NNODES.", self.launch.at("nnodes")
