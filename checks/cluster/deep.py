@@ -96,7 +96,9 @@ def _compared(cluster: Cluster, tests: Sequence[str], summary: str, fix: Advice)
     if missed := [f"{title(test)}: {cluster.unmeasured[test]}" for test in tests if test in cluster.unmeasured]:
         return unknown(f"not everything could be measured: {joined(missed)}")
     if unsettled := [speed for speed in speeds if speed.is_unsettled]:
-        return unknown(f"this looked slow, and could not be measured again: {joined(map(_in_words, unsettled))}")
+        return unknown(
+            f"this looked slow, but the measurements failed or were too noisy: {joined(map(_in_words, unsettled))}"
+        )
     if cluster.speeds is None:
         return unknown(cluster.untried) if cluster.untried else skip("only with --deep")
     rates = {test: [speed.rate for speed in speeds if speed.test == test] for test in tests}

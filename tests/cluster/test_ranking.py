@@ -1,6 +1,7 @@
 """The host's agenda under --deep, on simulated nodes whose true rates are known."""
 
 import asyncio
+import itertools
 import random
 from collections import Counter
 from functools import partial
@@ -66,6 +67,13 @@ def test_like_is_compared_with_like(parts):
 def test_a_node_that_was_busy_for_a_while_is_not_named():
     readings = iter([30] * 6)
     assert survey(5, lambda place, _: next(readings, 100) if place == 2 else 100)[0] == set()
+
+
+def test_nobody_is_named_while_the_good_nodes_have_slowed_down_too():
+    # The first rounds take 20 readings, during which only one node is busy.
+    clock = itertools.count()
+    named, speeds, _ = survey(5, lambda place, _: 100 if next(clock) < 20 and place != 2 else 50)
+    assert (named, [each.node for each in speeds if each.is_unsettled]) == (set(), ["n2"])
 
 
 def test_one_that_cannot_be_measured_again_is_not_named():
