@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import sys
 import zipfile
 
 import pytest
@@ -61,6 +62,13 @@ SOUND = {
     "continued": {"t.py": "from os \\\nimport path\nfrom json import (  # import nope\nloads,\ndumps as nope)"},
     "BOM and CRLF": {"t.py": "\ufeffimport a\r\nfrom a import \\\r\n b\r\n", "a.py": b"# coding: latin-1\nb = '\xe9'"},
     "ends early": {"t.py": "import sys\nif len(sys.argv) == 1:\n    sys.exit(0)\nimport nope"},
+    "quits": {"t.py": "quit()\nimport nope"},
+    "a requirement that it does without": {
+        "t.py": "import a",
+        "site/a.py": "def f():\n    import gone\n    version('gone')\nNAMES = ['gone']\nimport copied",
+        "site/copied.py": "",
+        **distribution("a", "1", "gone", "copied"),
+    },
     "standard library": {"t.py": "import os.path, _thread, math, xml.etree.ElementTree, __main__\nfrom re import I"},
     "sys.path": {"t.py": "import sys\nsys.path.insert(0, 'lib')\nimport a", "lib/a.py": ""},
     "sys.path +=": {"t.py": "import sys\nsys.path += ['lib']\nimport a", "lib/a.py": ""},
@@ -233,6 +241,29 @@ def test_the_ranks_own_python_need_not_have_the_launcher(scene):
     torchrun = "#!{top}/venv/bin/python\nimport sys\nsys.path.append('lib')\nimport torch"
     scene.write({"t.py": "", "bin/torchrun": torchrun, "lib/torch.py": ""})
     scene.assert_quiet(f"PYTHON_EXEC={scene.bin}/python torchrun t.py")
+
+
+def test_a_safe_path_lacks_the_scripts_folder(scene):
+    scene.write({"t.py": "import json", "json.py": "import nope"})
+    if sys.version_info >= (3, 11):
+        scene.assert_quiet("PYTHONSAFEPATH=1 python t.py")
+    scene.assert_named("python t.py", "program.imports", "nope")
+
+
+@pytest.mark.parametrize(
+    ("source", "installed"),
+    [
+        ("def f(): pass\nimport b", ""),
+        ("import importlib\nb = importlib.import_module('b')", ""),
+        ("from importlib.metadata import version\nassert version('b') == '2'", "1"),
+    ],
+)
+def test_a_requirement_that_a_package_asks_for_late_or_by_name(scene, source, installed):
+    scene.write({"t.py": "import a", "site/a.py": source} | distribution("a", "1", "b>=2"))
+    scene.write(distribution("b", installed) if installed else {})
+    scene.assert_named("python t.py", "program.requirements", "a needs b>=2", status="warn")
+    scene.write({"site/b.py": "", f"site/b-{installed or 2}.dist-info/METADATA": "Name: b\nVersion: 2\n"})
+    scene.assert_quiet("python t.py")
 
 
 def test_a_call_before_the_import_leaves_a_doubt(scene):

@@ -8,27 +8,43 @@ from collections.abc import Iterator, Mapping
 from preflight.facts.program import Package, Unmet
 from preflight.predict.package_names import required_name
 from preflight.probes.program._imports.distributions import Distributions
+from preflight.probes.program._imports.finder import Finder
 from preflight.probes.program.sources import text_of
 
 
 def find_unmet(
-    packages: Mapping[str, Package], distributions: Distributions, version: tuple[int, ...], uses_trainer: bool
+    packages: Mapping[str, Package], distributions: Distributions, finder: Finder, uses_trainer: bool
 ) -> list[Unmet]:
-    """A requirement that is not installed at all counts only where it is imported, as a missing import."""
+    """A requirement counts only where something shows that it is used."""
     found = {}
     imported = {package.distribution for package in packages.values()}
     for package in (each for each in packages.values() if each.is_sure):
         owner = distributions.named(package.distribution)
         for line in owner.requirements if owner else ():
-            other = distributions.named(required_name(line))
-            is_used = other and (other.name in imported or f'"{other.name}"' in text_of(f"{package.path}/__init__.py"))
-            if other and is_used and not is_met(line, other.version) and applies(line, version):
-                found[package.distribution, other.name] = Unmet(package.distribution, plain(line), other.version)
+            name = required_name(line)
+            other = distributions.named(name)
+            if not ((other and name in imported) or _asks_for(package, name, bool(other))):
+                continue
+            is_there = is_met(line, other.version) if other else finder.find(name.replace("-", "_"))
+            if not is_there and applies(line, finder.built.version):
+                installed = other.version if other else ""
+                found[package.distribution, name] = Unmet(package.distribution, plain(line), installed)
     transformers = packages.get("transformers")
     if transformers and transformers.is_sure:
         for each in _of_transformers(transformers.path, distributions, uses_trainer):
             found[each.distribution, required_name(each.requirement)] = each
     return sorted(found.values(), key=lambda each: not each.is_enforced)
+
+
+def _asks_for(package: Package, name: str, is_installed: bool) -> bool:
+    """Whether its first file imports that, even below its head, or looks it up by name."""
+    text = text_of(package.path if package.path.endswith(".py") else f"{package.path}/__init__.py")
+    module = name.replace("-", "_")
+    if is_installed and (f'"{name}"' in text or f"'{name}'" in text):
+        return True
+    # One that is not there may be optional, so only an unconditional line counts.
+    asking = r"""\n(?! )(?:(?:import|from) |[\w.= ]{0,80}(?:import_module|version)\(['"])"""
+    return module in text and bool(re.search(rf"{asking}{re.escape(module)}\b", text))
 
 
 def _of_transformers(folder: str, distributions: Distributions, uses_trainer: bool) -> Iterator[Unmet]:

@@ -57,6 +57,8 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, is_
 
     given = [os.path.normpath(each) for each in variables.get("PYTHONPATH", "").split(":") if each]
     path = [os.path.dirname(script) if script else entry.folder, *given, *built.standard_library]
+    if variables.get("PYTHONSAFEPATH") and built.version >= (3, 11):
+        path[0] = os.devnull
     finder = Finder(list(dict.fromkeys((*path, *python.search_path, *built.sites))), built)
     distributions = Distributions(finder.path)
     walk = Walk(finder, distributions)
@@ -81,7 +83,7 @@ def survey(job: Job, variables: Mapping[str, str], root: Root, entry: Entry, is_
         python_version=built.version,
         missing=tuple(_with_remedies(each, finder, distributions, entry.folder) for each in missing),
         unseen=unseen,
-        unmet=tuple(find_unmet(packages, distributions, built.version, any("Train" in name for name in names))),
+        unmet=tuple(find_unmet(packages, distributions, finder, any("Train" in name for name in names))),
         script_checksum=_checksum([main.file]) if main and main.has_source else "",
         modules_checksum=_checksum([path for path in own if main and path != main.file]),
         statements=dict(_statements(walk, finder)) if is_deep else {},

@@ -15,7 +15,7 @@ from preflight.probes.program.sources import LATER, SURELY, Statement
 _MOST_OWN_FILES, _MOST_OWN_BYTES = 300, 1 << 22
 # Of installed files only the heads are read. torch alone would lead to a thousand.
 _MOST_INSTALLED_FILES = 40
-_ENDS = (r"exit\(", r"SystemExit", r"os\.exec")
+_ENDS = (r"exit\(", r"quit\(", r"SystemExit", r"os\.exec")
 _RUNS = r"\b(?:system|subprocess\.\w+|check_call|check_output|pip\.main|Popen)\("
 _INSTALLS = r"\b(?:install|clone|build|build_ext|develop|make|protoc|unzip|tar)\b"
 
