@@ -59,7 +59,7 @@ def test_a_file_that_cannot_be_parsed_is_named_and_the_others_are_still_judged(l
 
 
 def test_without_a_host_nothing_is_probed_and_nothing_is_unknown(lint, mocker):
-    gather = mocker.patch("preflight.engine.session.gather")
+    gather = mocker.patch("preflight.engine.session.Session.gather")
     status, output, _ = lint({"p.yaml": ON_THE_HOST % (2, "ib7")}, "p.yaml", "--format", "json")
     assert (status, gather.called) == (0, False)
     assert {each["status"] for each in json.loads(output)["results"]} <= {"pass", "warn"}
