@@ -71,7 +71,7 @@ def _mends(misfit: Misfit, torch: Torch, imports: Imports) -> list[Advice]:
     if misfit.wanted_torch == release:
         return [same_build]
     # With torch held, the installer picks the release that was made for it.
-    held, back = f"{install} {quote(name)} {quote(pin)}", f"{install} torch=={misfit.wanted_torch}"
+    held, back = f"{install} {quote(name)} {quote(pin)}", f"{install} {quote(f'torch=={misfit.wanted_torch}')}"
     return [Advice(held) if torch.cuda else same_build, Advice(back)]
 
 

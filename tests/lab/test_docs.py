@@ -13,6 +13,7 @@ SURROUNDINGS = """mkdir -p docs logs; cp -r $LAB/../examples docs/; cp $LAB/prog
     preflight snapshot -o good.json; cp good.json suspect.json
     echo 'NCCL WARN Bootstrap : no socket interface found' | tee slurm-4242.out >logs/n1.log
     mkdir bin; printf '#!/bin/sh\\ncat slurm-4242.out\\n' >bin/kubectl; chmod +x bin/kubectl; PATH=$PWD/bin:$PATH
+    printf '#!/bin/sh\\nshift; exec "$@"\\n' >bin/uv; chmod +x bin/uv; echo '{"train_batch_size": "auto"}' >ds.json
     export PATH=$PATH:$CACHE/accelerate/bin PYTHONPATH=$CACHE/accelerate HF_HUB_OFFLINE=1 SLURM_NODEID=0
     printf '%s\\n' 'distributed_type: MULTI_GPU' 'num_processes: 2' >cluster.yaml"""
 
