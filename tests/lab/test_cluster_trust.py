@@ -60,7 +60,7 @@ def test_without_any_proof_a_firewalled_node_is_still_named(lab):
         assert (report.having("fail"), report.result("cluster.paths")["nodes"]) == (["cluster.paths"], ["n3"])
         assert report.result("cluster.paths")["fixes"][0].startswith("nft insert")
     assert (lab.status("n2"), other.having("fail")) == (1, ["cluster.meeting"])
-    assert "n3" not in lab.output("n2") and "10.77.0.3" not in lab.output("n2")
+    assert "n3" not in lab.output("n2").replace("python3", "") and "10.77.0.3" not in lab.output("n2")
     assert meet(lab, 3, f"firewall n1 {MASTER_PORT}", STATIC, token="")[0].result("cluster.paths")["nodes"] == ["n1"]
 
 

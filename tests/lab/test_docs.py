@@ -45,7 +45,7 @@ def test_every_command_runs(lab):
 def test_the_readme_shows_real_output(lab):
     shown = [block.removeprefix("$ ").splitlines() for block in blocks("console")]
     runs = (f"on_each 4 {at}- env NODE_RANK=%r bash -c {shlex.quote(lines[0])}" for at, lines in enumerate(shown))
-    lab.run("\n".join(["make_nodes 4; firewall n3", *runs]))
+    lab.run("\n".join(["make_nodes 4; firewall n3; touch train.py", *runs]))
     assert shown
     for at, (_, *lines) in enumerate(shown):
         real = iter(lab.output(f"{at}-1").splitlines())
