@@ -52,8 +52,10 @@ def test_as_pid_1_sigterm_ends_it_and_then_reaches_the_job(lab, with_gpus):
         f"""without_dns
         terminate() {{
             unshare --pid --fork "${{@:2}}" & outer=$!
-            # until it has a child of this name
-            until read -r inner </proc/$outer/task/$outer/children; grep -qs "($1) . $inner " /proc/[0-9]*/stat; do
+            # Until it catches SIGTERM and has a child of this name. The start script's subshell has that name too.
+            until read -r inner </proc/$outer/task/$outer/children
+                grep -Eqs '^SigCgt:.*[4-7c-f]...$' /proc/$inner/status && grep -qs "($1) . $inner " /proc/[0-9]*/stat
+            do
                 sleep 0.1
             done
             kill -TERM $inner; wait $outer
