@@ -32,7 +32,7 @@ from preflight.text.errors import InputError
 DEFAULT_CONFIG = "/etc/preflight.toml"
 DEFAULT_HOST = "/run/preflight/host.json"
 _FILE_SECONDS = 10.0
-# Each probe has its own.
+# Each probe that can hang runs in a child of its own, with its own deadline.
 _NO_DEADLINE = 1e6
 T = TypeVar("T")
 
