@@ -21,9 +21,17 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
+def _heed_dropped(dropped: sys.UnraisableHookArgs) -> None:
+    """Python drops what a signal's handler raises inside a callback, and every import runs one."""
+    if dropped.exc_type in (_Terminated, KeyboardInterrupt):
+        _die_of(signal.SIGTERM if dropped.exc_type is _Terminated else signal.SIGINT)
+    sys.__unraisablehook__(dropped)
+
+
 def main() -> NoReturn:
     # The process is short-lived, so collecting garbage and tearing down would only cost time.
     gc.disable()
+    sys.unraisablehook = _heed_dropped
     # As PID 1 a process gets no signal that it has no handler for.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _terminate)

@@ -230,3 +230,19 @@ def test_an_installation_that_has_lost_its_files_starts_the_job(tmp_path):
 def test_many_variables_under_a_small_stack_limit_stop_nothing():
     line = f"ulimit -s 512; exec {PREFLIGHT} run --warn-only -- printenv BIG"
     assert len(subprocess.check_output(line, shell=True, env=clean_environment(BIG="x" * 70_000))) == 70_001
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_that_arrives_inside_a_callback_is_not_lost(number):
+    program = f"""import os, preflight.cli as cli; real = cli.run_cli
+class Finalised:
+    def __del__(self): os.kill(os.getpid(), {int(number)})
+cli.run_cli = lambda arguments: [bool(Finalised()), real(arguments)][1]
+from preflight.__main__ import main; main()"""
+    finished = subprocess.run(
+        [sys.executable, "-c", program, "run", *STARTED],
+        env=clean_environment(),
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (finished.stdout, finished.returncode) == (b"", -number)
