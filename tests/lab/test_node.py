@@ -108,3 +108,7 @@ def test_a_firewall_between_the_ranks_of_one_node(lab):
     assert lab.status("real") and "sum" not in (lab.out / "real.out").read_text()
     assert lab.report("guarded", "err").result("net.loop")["fixes"][0] == "export GLOO_SOCKET_IFNAME=lo"
     assert (lab.status("guarded"), lab.output("mended").count("sum 2")) == (1, 2)
+
+
+def test_under_another_namespaces_proc_the_job_gets_its_own_variables(lab):
+    assert lab.run("without_dns; unshare --pid --fork env OWN=1 preflight run --warn-only -- printenv OWN") == "1\n"
